@@ -1,0 +1,121 @@
+"""The executor: a flat list of bound operators over numbered slots."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from kinference.errors import ExecutionError, KInferenceError, ModelError
+from kinference.graph import Graph, Node, Value
+
+if TYPE_CHECKING:
+    from kinference.execution.factory import Operator, OperatorFactory
+
+
+class Step(NamedTuple):
+    run: Callable[..., Any]
+    reads: tuple[int, ...]
+    writes: tuple[int, ...]
+    frees: tuple[int, ...]
+    node: Node
+
+
+class Program:
+    """A graph bound to a device. A call keeps its state in its own list of slots, so threads can share one.
+
+    Slot 0 is None, for omitted inputs; the graph's inputs and captured values follow.
+    """
+
+    def __init__(self, graph: Graph, factory: OperatorFactory) -> None:
+        self.graph = graph
+        self.captured = graph.captured()
+        self.operators: list[Operator] = [factory.create(node) for node in graph.nodes]
+        self._slots: dict[Value | None, int] = {}
+        self._initial: list[Any] = []
+        for value in (None, *graph.inputs, *self.captured):
+            self._slot(value)
+        self._arguments = slice(1, len(self._initial))
+        self._results = [self._slot(value) for value in graph.outputs]
+        self.steps = self._schedule(self._results)
+
+    def _slot(self, value: Value | None) -> int:
+        if value not in self._slots:
+            self._slots[value] = len(self._initial)
+            self._initial.append(None if value is None or value.constant is None else value.array())
+        return self._slots[value]
+
+    def _schedule(self, results: Sequence[int]) -> list[Step]:
+        """The steps that these slots need, each freeing what it is the last to use."""
+        live = set(results)
+        steps = []
+        for node, operator in zip(reversed(self.graph.nodes), reversed(self.operators)):
+            writes = tuple(map(self._slot, node.outputs))
+            if live.isdisjoint(writes):
+                continue
+            reads = tuple(map(self._slot, operator.inputs))
+            steps.append(Step(operator.run, reads, writes, tuple({*reads, *writes} - live - {0}), node))
+            live.update(reads)
+        return steps[::-1]
+
+    def narrowed(self, positions: Sequence[int]) -> Program:
+        """The same operators, running only as far as the outputs at these positions need."""
+        program = object.__new__(Program)
+        program.__dict__.update(self.__dict__)
+        program._results = [self._results[position] for position in positions]
+        program.steps = program._schedule(program._results)
+        return program
+
+    def run(self, arguments: Sequence[Any]) -> list[Any]:
+        """The outputs, given the graph's inputs followed by its captured values."""
+        slots = self._initial.copy()
+        slots[self._arguments] = arguments
+        read = slots.__getitem__
+        for run, reads, writes, frees, node in self.steps:
+            try:
+                result = run(*map(read, reads))
+                if type(result) is np.ndarray and len(writes) == 1:
+                    slots[writes[0]] = result
+                else:
+                    _store(slots, writes, result)
+            except KInferenceError:
+                raise
+            except Exception as error:
+                raise _failure(node, [slots[slot] for slot in reads], error) from error
+            for slot in frees:
+                slots[slot] = None
+        return [slots[slot] for slot in self._results]
+
+    def closure(self, outer: Mapping[Value, Any]) -> Callable[..., list[Any]]:
+        """A subgraph as a function of its own inputs, with the values around it fixed."""
+        captured = [outer[value] for value in self.captured]
+
+        def call(*inputs: Any) -> list[Any]:
+            if len(inputs) != len(self.graph.inputs):
+                raise ModelError(f"a subgraph takes {len(self.graph.inputs)} inputs but gets {len(inputs)}")
+            return self.run([*inputs, *captured])
+
+        return call
+
+
+def as_outputs(result: Any, count: int) -> list[Any]:
+    """An operator's first `count` results, with NumPy's scalars turned back into arrays."""
+    results = result if isinstance(result, tuple) else (result,)
+    if len(results) < count:
+        raise ValueError(f"the node declares {count} outputs but gives {len(results)}")
+    return [np.asarray(value) if isinstance(value, np.generic) else value for value in results[:count]]
+
+
+def _store(slots: list[Any], writes: tuple[int, ...], result: Any) -> None:
+    for slot, value in zip(writes, as_outputs(result, len(writes))):
+        slots[slot] = value
+
+
+def _failure(node: Node, inputs: list[Any], error: Exception) -> ExecutionError:
+    def describe(value: Any) -> str:
+        return f"{value.dtype}{list(value.shape)}" if hasattr(value, "shape") else type(value).__name__
+
+    described = ", ".join(describe(value) for value in inputs if value is not None)
+    cause = str(error) or type(error).__name__
+    return ExecutionError(f"{node} failed on ({described}): {cause}")

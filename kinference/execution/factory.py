@@ -1,0 +1,58 @@
+"""Binding nodes to the code that runs them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from kinference.execution.executor import Program
+from kinference.execution.registry import definition_of
+from kinference.graph import Graph, Node, Value
+
+
+@dataclass(frozen=True)
+class Operator:
+    """A node made ready to run: `run(*inputs)` returns one value or a tuple, and keeps no state of a call.
+
+    `inputs` leaves out the constants that the operator took over when it was bound.
+    """
+
+    run: Callable[..., Any]
+    inputs: Sequence[Value | None]
+    kernel: str = "portable"
+    bodies: dict[str, Program] = field(default_factory=dict)
+
+
+class OperatorFactory:
+    """Gives each node its portable operator. A device overrides `native` for the nodes that it does better."""
+
+    xp: ModuleType = np
+
+    def create(self, node: Node) -> Operator:
+        return self.native(node) or self.portable(node)
+
+    def native(self, node: Node) -> Operator | None:
+        return None
+
+    def portable(self, node: Node) -> Operator:
+        definition = definition_of(node)
+        keywords = definition.keywords(node)
+        bodies = {name: Program(graph, self) for name, graph in keywords.items() if isinstance(graph, Graph)}
+        function = partial(definition.function, self.xp, **keywords)
+        if not bodies:
+            return Operator(function, node.inputs)
+
+        count = len(node.inputs)
+        captured = list(dict.fromkeys(value for body in bodies.values() for value in body.captured))
+
+        def run(*values: Any) -> Any:
+            outer = dict(zip(captured, values[count:]))
+            closures = {name: body.closure(outer) for name, body in bodies.items()}
+            return function(*values[:count], **closures)
+
+        return Operator(run, [*node.inputs, *captured], bodies=bodies)

@@ -1,0 +1,21 @@
+"""The model as a graph. Knows no file format and no device."""
+
+from kinference.graph.dims import Dim, Shape, Size, divide_exactly, product
+from kinference.graph.facts import Facts
+from kinference.graph.ir import FUSED, Graph, Node, Value
+from kinference.graph.weights import StoredTensor, Weight
+
+__all__ = [
+    "FUSED",
+    "Dim",
+    "Facts",
+    "Graph",
+    "Node",
+    "Shape",
+    "Size",
+    "StoredTensor",
+    "Value",
+    "Weight",
+    "divide_exactly",
+    "product",
+]
