@@ -1,0 +1,42 @@
+"""Finding a model, and the files that go with it, in folders."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from kinference.errors import ModelError
+from kinference.loading.hub import HubAddress, is_hub_address
+from kinference.loading.layouts import MODEL_FILES, companion_folders, listing
+from kinference.loading.sources import quoted
+
+
+def model_path(path: Path) -> Path:
+    """The model in a folder. Any other path is returned as it is."""
+    if not os.path.isdir(path):
+        return path
+    if model := _model_in(path):
+        return model
+    found = [
+        file.relative_to(path).as_posix() for pattern in ("*.onnx", "*/*.onnx") for file in path.glob(pattern)
+    ]
+    advice = f"; name one of {listing(found)}" if found else " or any other .onnx file"
+    raise ModelError(f"{quoted(path)}: is a folder without model.onnx{advice}")
+
+
+def companion_file(source: object, name: str) -> Path | None:
+    """A file such as tokenizer.json: beside the model, or one folder up if the model is in `onnx/`.
+
+    None if there is no such file, or if the model is in memory.
+    """
+    if isinstance(source, str) and is_hub_address(source):
+        return HubAddress.parse(source).download_companion(name)
+    if not isinstance(source, str | os.PathLike):
+        return None
+    path = Path(source).absolute()
+    folder = (_model_in(path) or path / "model.onnx").parent if os.path.isdir(path) else path.parent
+    return next(filter(os.path.isfile, (each / name for each in companion_folders(folder))), None)
+
+
+def _model_in(folder: Path) -> Path | None:
+    return next(filter(os.path.lexists, (folder / file for file in MODEL_FILES)), None)
