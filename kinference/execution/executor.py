@@ -87,16 +87,23 @@ class Program:
                 slots[slot] = None
         return [slots[slot] for slot in self._results]
 
-    def closure(self, outer: Mapping[Value, Any]) -> Callable[..., list[Any]]:
-        """A subgraph as a function of its own inputs, with the values around it fixed."""
-        captured = [outer[value] for value in self.captured]
+    def closure(self, outer: Mapping[Value, Any]) -> Closure:
+        return Closure(self, outer)
 
-        def call(*inputs: Any) -> list[Any]:
-            if len(inputs) != len(self.graph.inputs):
-                raise ModelError(f"a subgraph takes {len(self.graph.inputs)} inputs but gets {len(inputs)}")
-            return self.run([*inputs, *captured])
 
-        return call
+class Closure:
+    """A subgraph as a function of its own inputs, with the values around it fixed."""
+
+    def __init__(self, program: Program, outer: Mapping[Value, Any]) -> None:
+        self.graph = program.graph
+        self.outer = outer
+        self._run = program.run
+        self._captured = [outer[value] for value in program.captured]
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        if len(inputs) != len(self.graph.inputs):
+            raise ModelError(f"a subgraph takes {len(self.graph.inputs)} inputs but gets {len(inputs)}")
+        return self._run([*inputs, *self._captured])
 
 
 def as_outputs(result: Any, count: int) -> list[Any]:
