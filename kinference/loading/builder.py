@@ -79,14 +79,14 @@ class _Builder:
         self._opsets = {text(each.domain): (each.domain, each.version) for each in model.opset_import}
         if standard := self._opsets.get("") or self._opsets.get("ai.onnx"):
             self._opsets[""] = self._opsets["ai.onnx"] = ("", standard[1])
-        self._decoded_constants: dict[bytes, np.ndarray | Weight] = {}
+        self._decoded_constants: dict[bytes, Value] = {}
 
     def graph(self, proto: Message, declared_inputs: Sequence[ValueInfo], scope: _Scope) -> Graph:
         inputs = [scope.define(_input_value(info)) for info in declared_inputs]
         fed = set(scope)
         for tensor in proto.initializer[:]:
-            if tensor.name not in fed:
-                scope.define(Value.of(self._tensor(tensor), tensor.name))
+            if (name := tensor.name) not in fed:
+                scope.define(Value.of(self._tensor(tensor), name))
         for sparse in proto.sparse_initializer[:]:
             if sparse.values.name not in fed:
                 scope.define(Value.of(self._dense(sparse), sparse.values.name))
@@ -114,7 +114,7 @@ class _Builder:
             attributes = proto.attribute[:]
             if len(names) != 1 or len(attributes) != 1:
                 raise ModelError(f"the Constant node for {names} must have one output and one attribute")
-            scope.define(Value.of(self._constant(attributes[0]), names[0]))
+            scope.define(self._constant(attributes[0], names[0]))
             return None
         while names and not names[-1]:
             names.pop()
@@ -157,13 +157,13 @@ class _Builder:
         inputs = [value_info(each) for each in proto.input[:] if each.name not in constants]
         return self.graph(proto, inputs, _Scope(outer))
 
-    def _constant(self, attribute: Message) -> np.ndarray | Weight:
+    def _constant(self, attribute: Message, name: str) -> Value:
         # Exporters repeat a few small constants thousands of times.
         key = attribute.SerializeToString()
-        constant = self._decoded_constants.get(key)
-        if constant is None:
-            constant = self._decoded_constants[key] = self._decode_constant(attribute)
-        return constant
+        first = self._decoded_constants.get(key)
+        if first is None:
+            first = self._decoded_constants[key] = Value.of(self._decode_constant(attribute))
+        return Value(name, first.dtype, first.shape, first.constant)
 
     def _decode_constant(self, attribute: Message) -> np.ndarray | Weight:
         field = _field_of(attribute)
