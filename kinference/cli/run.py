@@ -1,0 +1,53 @@
+"""`kinference run`."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+import kinference as ki
+from kinference.cli.display import counted, duration, preview, table, value_type
+from kinference.cli.feeds import complete_feed
+from kinference.cli.options import feed_options, load_options
+from kinference.cli.reading import read_feed
+from kinference.cli.writing import write_npz
+
+
+@click.command()
+@click.argument("source", metavar="MODEL")
+@feed_options
+@click.option(
+    "-o", "--save", type=click.Path(dir_okay=False, path_type=Path), help="Write the outputs to this .npz."
+)
+@load_options
+@click.option("--threads", type=click.IntRange(min=1), help="Default: see `kinference info`.")
+def run(
+    source: str,
+    files: tuple[str, ...],
+    texts: tuple[str, ...],
+    tokenizer: Path | None,
+    outputs: tuple[str, ...],
+    save: Path | None,
+    **load_arguments: Any,
+) -> None:
+    """Run a model once and show its outputs."""
+    start = time.perf_counter()
+    model = ki.load(source, **load_arguments)
+    load_seconds = time.perf_counter() - start
+
+    feed = read_feed(source, model.inputs, files, texts, tokenizer)
+    if texts:
+        feed = complete_feed(model.inputs, feed)
+    start = time.perf_counter()
+    results = model.predict(feed, outputs=list(outputs) or None)
+    run_seconds = time.perf_counter() - start
+
+    if save is not None:
+        write_npz(save, results)
+    click.echo(table([name, value_type(value), preview(value)] for name, value in results.items()))
+    click.echo(
+        f"loaded in {duration(load_seconds)}, ran in {duration(run_seconds)} on {counted(model.threads, 'thread')}"
+    )
