@@ -1,0 +1,98 @@
+"""`python -m bench`: kinference beside NumPy, onnxruntime and OpenVINO."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+from tqdm import tqdm
+
+from bench.chart import draw_chart
+from bench.engines import ENGINES
+from bench.machine import describe_machine, measure_ceilings
+from bench.measure import Settings
+from bench.report import result_record, results_table
+from bench.suites import SUITES
+from bench.worker import prepare_environment
+from kinference.cli.display import counted, table
+from kinference.cli.options import precision_option, thread_counts
+from kinference.cpu.machine import default_threads
+
+
+def engine_names(text: str) -> list[str]:
+    names = list(dict.fromkeys(text.split(",")))
+    if not set(names) <= set(ENGINES):
+        raise click.BadParameter(f"choose among {','.join(ENGINES)}")
+    return names
+
+
+@click.command()
+@click.argument("suites", type=click.Choice(list(SUITES)), nargs=-1)
+@click.option("--threads", type=thread_counts, metavar="N[,N...]", help="Default: as `kinference info` shows.")
+@click.option("--rounds", type=click.IntRange(min=1), default=5, show_default=True, help="Turns for each engine.")
+@click.option(
+    "--engines", type=engine_names, metavar="NAME[,NAME...]", default=",".join(ENGINES), show_default=True
+)
+@precision_option
+@click.option(
+    "--sentences",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="News sentences, one a line, for the minilm suite. Default: random tokens of like lengths.",
+)
+@click.option(
+    "--results",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=Path(__file__).parent / "results",
+    help="Where each suite's .txt, .json and .png go. Default: bench/results.",
+)
+def main(
+    suites: tuple[str, ...],
+    threads: list[int] | None,
+    rounds: int,
+    engines: list[str],
+    precision: str,
+    sentences: Path | None,
+    folder: Path,
+) -> None:
+    """Measure the machine's ceilings, then the named suites, or all of them.
+
+    Spread is the interquartile range over the median. Error is the relative L2 error against onnxruntime, or
+    against float64 for matmul. Ratio is the speed over that of the fastest peer.
+    """
+    prepare_environment()
+    folder.mkdir(parents=True, exist_ok=True)
+    machine = describe_machine()
+    click.echo(table(machine.items()))
+    ceilings = {count: measure_ceilings(count, precision) for count in threads or [default_threads().value]}
+    for count, ceiling in ceilings.items():
+        peaks = ", ".join(f"{gflops:.0f} GFLOP/s in {name}" for name, gflops in ceiling.gflops.items())
+        click.echo(f"ceilings on {counted(count, 'thread')}: {peaks}, {ceiling.gigabytes_per_second:.0f} GB/s")
+
+    for suite in suites or SUITES:
+        measurements = (
+            result
+            for count, ceiling in ceilings.items()
+            for result in SUITES[suite](Settings(engines, count, precision, rounds, sentences, ceiling))
+        )
+        results = list(tqdm(measurements, desc=suite, unit=" cases", leave=False, disable=None))
+        title, text = f"{suite} in {precision}", results_table(results)
+        if suite == "minilm" and sentences is None:
+            text += "\nWithout --sentences, the sequences are seeded random tokens of news-like lengths."
+        click.echo(f"\n{title}\n{text}")
+        record = {
+            "suite": suite,
+            "precision": precision,
+            "rounds": rounds,
+            "machine": machine,
+            "ceilings_by_threads": {count: asdict(ceiling) for count, ceiling in ceilings.items()},
+            "results": [result_record(result) for result in results],
+        }
+        stem = folder / f"{suite}-{precision}"
+        stem.with_suffix(".txt").write_text(text + "\n")
+        stem.with_suffix(".json").write_text(json.dumps(record, indent=1) + "\n")
+        draw_chart(results, f"{title}, {machine['cpu']}", stem.with_suffix(".png"))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,88 @@
+"""`python -m bench.agreement NAME...`: check zoo models against onnxruntime."""
+
+import math
+import sys
+from collections.abc import Iterator, Sequence
+
+import click
+import numpy as np
+
+import kinference as ki
+from bench.engines import REFERENCE, Arrays, Predict, open_model
+from bench.zoo import model_folder
+from kinference.cli.accuracy import relative_error
+from kinference.cli.feeds import MASK, complete_feed, is_past, token_feed
+from kinference.cli.options import precision_option
+from kinference.cli.tokenizing import tokenize
+from kinference.graph.signature import ValueInfo
+
+PASSAGE = (
+    "The harbour reopened on Tuesday after a week of storms, and the first ferry left shortly before noon. "
+    "Officials in Lisbon said that repairs to the northern pier would cost about 4.2 million euros. "
+    '"We were lucky that nobody was hurt," said Maria Santos, who has run a cafe on the quay since 1998.'
+)
+
+
+def sample_tokens(name: str) -> list[int]:
+    tokenizer = model_folder(name) / "tokenizer.json"
+    if tokenizer.exists():
+        return tokenize(tokenizer, [PASSAGE])[0]
+    return np.random.default_rng(0).integers(150, size=100).tolist()  # these fit any vocabulary
+
+
+def feeds(
+    inputs: Sequence[ValueInfo], tokens: list[int], length: int, reference: Predict
+) -> Iterator[tuple[str, Arrays]]:
+    stream = np.resize(tokens, length + 2).tolist()
+    rows = [stream[:length], stream[1 : 1 + length // 4], stream[2 : 2 + length // 2]]
+    left_padded = complete_feed(inputs, token_feed(inputs, rows, pad_left=True))
+    yield "single", complete_feed(inputs, token_feed(inputs, rows[:1]))
+    yield "right-padded", complete_feed(inputs, token_feed(inputs, rows))
+    yield "left-padded", left_padded
+
+    pasts = [info.name for info in inputs if is_past(info)]
+    if pasts:
+        first = reference(left_padded)
+        step = token_feed(inputs, first["logits"][:, -1:].argmax(-1).tolist())
+        step[MASK] = np.hstack([left_padded[MASK], step[MASK]])
+        step |= {name: first[name.replace("past_key_values", "present")] for name in pasts}
+        yield "step with a past", complete_feed(inputs, step)
+
+
+def check(name: str, length: int, precision: str, tolerance: float) -> bool:
+    file = str(model_folder(name) / "model.onnx")
+    model = ki.load(file, precision=precision)
+    reference = open_model(REFERENCE, file, model.threads, "float32")
+    agrees = True
+    for label, feed in feeds(model.inputs, sample_tokens(name), length, reference):
+        actual = model.predict(feed)
+        errors = {
+            output: relative_error(actual[output], expected) if output in actual else math.inf
+            for output, expected in reference(feed).items()
+        }
+        worst = max(errors, key=errors.__getitem__)
+        close = errors[worst] <= tolerance
+        click.echo(f"{name:<14}{label:<18}{errors[worst]:<9.1e}{'ok' if close else 'FAILED':<8}{worst}")
+        agrees &= close
+    return agrees
+
+
+@click.command()
+@click.argument("names", nargs=-1, required=True)
+@click.option("--tokens", type=click.IntRange(min=4), default=70, show_default=True, help="The longest row.")
+@precision_option
+@click.option("--tolerance", default=1e-5, show_default=True, help="The largest relative L2 error allowed.")
+def main(names: tuple[str, ...], tokens: int, precision: str, tolerance: float) -> None:
+    """Compare every output with onnxruntime's, and show the worst for each kind of feed."""
+    failed = False
+    for name in names:
+        try:
+            failed |= not check(name, tokens, precision, tolerance)
+        except ki.KInferenceError as error:
+            click.echo(f"{name:<14}FAILED: {error}")
+            failed = True
+    sys.exit(int(failed))
+
+
+if __name__ == "__main__":
+    main()

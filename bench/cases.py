@@ -1,0 +1,90 @@
+"""The kinds of work that can be measured, and the inputs for each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from bench.engines import Arrays
+from bench.models import architecture, companion, declared_inputs
+from kinference.cli.feeds import MASK, complete_feed, token_feed
+from kinference.cli.matmul import Size, operands, product_flops, size_label
+from kinference.cli.tokenizing import tokenize
+
+FLOAT_BYTES = 4
+
+
+@dataclass(frozen=True)
+class Work:
+    """One timed pass runs all the feeds."""
+
+    label: str
+    feeds: list[Arrays]
+    flops: int
+    weight_bytes: int  # what each feed has to read
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One call on random tokens. With `padded`, rows hold from a quarter of `tokens` to all of them."""
+
+    model: str
+    tokens: int
+    target: float | None = None
+    batch: int = 1
+    padded: bool = False
+    past: int = 0
+
+    def work(self, sentences: Path | None) -> Work:
+        shortest = self.tokens // 4 if self.padded else self.tokens
+        lengths = np.linspace(self.tokens, shortest, self.batch).astype(int).tolist()
+        inputs = declared_inputs(self.model)
+        given = token_feed(inputs, _random_tokens(self.model, lengths))
+        if self.past:
+            del given[MASK]  # it has to cover the past too
+        feed = complete_feed(inputs, given, dims={"past_sequence_length": self.past} if self.past else None)
+        label = f"{self.model} {self.batch}x{self.tokens}" + " padded" * self.padded
+        label += f" after {self.past}" if self.past else ""
+        shape = architecture(self.model)
+        flops = shape.flops(self.batch, self.tokens, self.past)
+        return Work(label, [feed], flops, FLOAT_BYTES * shape.product_weights)
+
+
+@dataclass(frozen=True)
+class Sentences:
+    """Sentences one by one, so that the shape changes from call to call."""
+
+    model: str
+    count: int
+    target: float | None = None
+
+    def work(self, sentences: Path | None) -> Work:
+        if sentences is None:
+            # News sentences average some 27 word pieces, with a long tail.
+            lengths = np.random.default_rng(0).gamma(4, 6.75, self.count).clip(4, 128).astype(int).tolist()
+            sequences, kind = _random_tokens(self.model, lengths), "random sequences"
+        else:
+            lines = [line for line in sentences.read_text("utf-8-sig").splitlines() if line.strip()]
+            sequences, kind = tokenize(companion(self.model, "tokenizer.json"), lines[: self.count]), "sentences"
+        inputs, shape = declared_inputs(self.model), architecture(self.model)
+        feeds = [complete_feed(inputs, token_feed(inputs, [sequence])) for sequence in sequences]
+        flops = sum(shape.flops(1, len(sequence)) for sequence in sequences)
+        return Work(f"{self.model} {len(feeds)} {kind}", feeds, flops, FLOAT_BYTES * shape.product_weights)
+
+
+@dataclass(frozen=True)
+class Product:
+    """A matrix product. Its target is against NumPy."""
+
+    size: Size
+    target: float | None = None
+
+    def work(self) -> Work:
+        a, b = operands(self.size)
+        return Work(size_label(self.size), [{"a": a, "b": b}], product_flops(self.size), a.nbytes + b.nbytes)
+
+
+def _random_tokens(model: str, lengths: Sequence[int]) -> list[list[int]]:
+    generator = np.random.default_rng(0)
+    return [generator.integers(architecture(model).vocabulary, size=length).tolist() for length in lengths]

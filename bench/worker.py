@@ -1,0 +1,71 @@
+"""One engine in a process of its own, so that no thread pool or allocator is shared."""
+
+import multiprocessing
+import os
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, Self
+
+import numpy as np
+
+from bench.engines import Arrays, Predict
+from kinference.cli.timing import timed_turn, wait_until_idle
+
+
+def prepare_environment() -> None:
+    """Set what the processes started from now on inherit."""
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they keep NumPy from its best kernels
+        os.environ.pop(name, None)
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+class Worker:
+    """Opens its engine on first use, and keeps it for all later cases."""
+
+    def __init__(self, open_engine: Callable[[], Predict]) -> None:
+        self._open_engine = open_engine
+        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+    def start_case(self, feeds: list[Arrays]) -> list[Arrays]:
+        """Make these feeds the work of the coming turns, and return their results."""
+        return self._process.submit(_start_case, self._open_engine, feeds).result()
+
+    def turn(self, seconds: float) -> list[float]:
+        """Time passes over the feeds. Returns only when the worker's threads are asleep again."""
+        return self._process.submit(_turn, seconds).result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._process.shutdown()
+
+
+_state: dict[str, Any] = {}  # of the worker process
+
+
+def _start_case(open_engine: Callable[[], Predict], feeds: list[Arrays]) -> list[Arrays]:
+    try:
+        if "predict" not in _state:
+            _state["predict"] = open_engine()
+        # Copies, as an array that came through a pipe lacks the alignment and huge pages of NumPy's own.
+        _state["feeds"] = [_copied(feed) for feed in feeds]
+        return [_copied(_state["predict"](feed)) for feed in _state["feeds"]]
+    except Exception as error:  # an engine's own exception type may not be importable by the parent
+        raise RuntimeError(f"{type(error).__name__}: {error}") from error
+    finally:
+        wait_until_idle()
+
+
+def _turn(seconds: float) -> list[float]:
+    predict, feeds = _state["predict"], _state["feeds"]
+
+    def one_pass() -> None:
+        for feed in feeds:
+            predict(feed)
+
+    return timed_turn(one_pass, seconds)
+
+
+def _copied(arrays: Arrays) -> Arrays:
+    return {name: np.array(array) for name, array in arrays.items()}
