@@ -175,7 +175,10 @@ def softmax(xp: Namespace, x: Array, *, axis: int = -1) -> Array:
 @_activation("LogSoftmax", since=13)
 def log_softmax(xp: Namespace, x: Array, *, axis: int = -1) -> Array:
     x = _below_peak(x, axis)
-    return x - xp.log(xp.exp(x).sum(axis=axis, keepdims=True))
+    # Leaving one peak's 1 out of the sum keeps a log-probability near 0 accurate.
+    peaks = x == 0
+    others = xp.where(peaks, 0, xp.exp(x)).sum(axis=axis, keepdims=True)
+    return x - xp.log1p(others + like(peaks.sum(axis=axis, keepdims=True) - 1, x))
 
 
 @_activation("Hardmax", since=13)

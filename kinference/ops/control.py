@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from kinference.execution.executor import Closure
-from kinference.execution.registry import operator
-from kinference.graph import Value
+from kinference.execution.registry import find_definition, operator
+from kinference.graph import Facts, Value
 from kinference.ops.arrays import BOOL, FLOAT32, INT64, Array, Namespace
 
 
@@ -36,19 +37,28 @@ def loop(xp: Namespace, trips: Array = None, condition: Array = None, *initial: 
         trip += 1
     if trip:
         return (*carried, *map(xp.stack, scans))
-    known = {**body.outer, **dict(zip(body.graph.inputs, (xp.zeros((), INT64), going, *initial)))}
-    return (*carried, *(_empty_scan(xp, body, value, known) for value in scanned))
+    types = _infer_types(body, [xp.zeros((), INT64), going, *initial])
+    return (*carried, *(_no_rows(xp, types.get(value, value)) for value in scanned))
 
 
-def _empty_scan(xp: Namespace, body: Closure, value: Value, known: dict[Value, Any]) -> Array:
-    """No rows of a body's output, typed as the tensor that it copies, or else as the graph describes it."""
-    source = value
-    for node in reversed(body.graph.nodes):
-        if node.op == "Identity" and node.outputs[0] is source and node.inputs[0] is not None:
-            source = node.inputs[0]
-    if source in known:
-        return xp.empty((0, *known[source].shape), known[source].dtype)
-    shape = [dim if isinstance(dim, int) else 0 for dim in value.shape or source.shape or ()]
-    return xp.empty(
-        (0, *shape), next(dtype for dtype in (value.dtype, source.dtype, FLOAT32) if dtype is not None)
-    )
+def _infer_types(body: Closure, inputs: Sequence[Any]) -> dict[Value, Value]:
+    """What the shape rules say of a body's values on these inputs. Running it could fail, or never end."""
+    arrays = {**body.outer, **dict(zip(body.graph.inputs, inputs))}
+    types = {value: Value("", x.dtype, x.shape) for value, x in arrays.items() if hasattr(x, "dtype")}
+    facts = Facts(may_assume=False)
+    for node in body.graph.nodes:
+        definition = find_definition(node)
+        if definition is None or definition.shape is None:
+            continue
+        values = [value and types.get(value, value) for value in node.inputs]
+        with suppress(ValueError, IndexError):
+            results = definition.shape(facts, *values, **definition.keywords(node))
+            for output, (dtype, shape) in zip(node.outputs, results if isinstance(results, list) else [results]):
+                dims = None if shape is None else tuple(facts.fresh() if dim is None else dim for dim in shape)
+                types[output] = Value("", output.dtype if dtype is None else dtype, dims)
+    return types
+
+
+def _no_rows(xp: Namespace, row: Value) -> Array:
+    shape = [dim if isinstance(dim, int) else 0 for dim in row.shape or ()]
+    return xp.empty((0, *shape), FLOAT32 if row.dtype is None else row.dtype)

@@ -33,7 +33,7 @@ def _range_length(start: Any, limit: Any, delta: Any) -> int:
 
 def _range_shape(facts: Facts, start: Value, limit: Value, delta: Value, **attributes: Any) -> TensorType:
     dtype = common_type(start, limit, delta)
-    numbers = [value.scalar() for value in (start, limit, delta)]
+    numbers = [None if value.constant is None else value.array().item() for value in (start, limit, delta)]
     if None not in numbers:
         return dtype, [_range_length(*numbers)]
     first, last, step = map(only_element, (start, limit, delta))

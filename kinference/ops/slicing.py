@@ -214,10 +214,11 @@ def _pad(xp: Namespace, x: Array, pads: Sequence[int], axes: Sequence[int] | Non
     widths = [(0, 0)] * x.ndim
     for axis, before, after in zip(axes, pads, pads[len(axes) :]):
         start, stop = max(-before, 0), x.shape[axis] - max(-after, 0)
-        if start > stop:
+        if (size := x.shape[axis] + before + after) < 0:
             raise ValueError(f"pads {list(pads)} remove more than the {x.shape[axis]} elements of axis {axis}")
-        x = x[along(axis, slice(start, stop))]
-        widths[axis] = max(before, 0), max(after, 0)
+        x = x[along(axis, slice(start, max(stop, 0)))]
+        # Cropping past the data removes some of the other side's padding.
+        widths[axis] = (max(before, 0), max(after, 0)) if start <= stop else (size, 0)
     if mode != "constant":
         return xp.pad(x, widths, mode)
     result = xp.empty([size + before + after for size, (before, after) in zip(x.shape, widths)], x.dtype)
