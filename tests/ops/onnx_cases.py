@@ -1,0 +1,69 @@
+"""The node test cases of the installed onnx package that use only registered operators."""
+
+import re
+import warnings
+from functools import cache
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+
+import kinference.ops  # noqa: F401
+from kinference.execution import find_definition
+from kinference.graph import Node
+
+# Patterns of case names, and why they are left out.
+EXCLUDED = {
+    r"training_dropout(?!_zero_ratio)": "training draws random masks",
+    r"logsoftmax_small_log_probability.*expanded": "the body's Log of a sum cannot give the expected value",
+    r"attention_4d_causal_fp16_expanded": "expects float16 roundings inside Softmax, which here rounds once",
+}
+
+
+def _nodes(graph):
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            if attribute.type == onnx.AttributeProto.GRAPH:
+                yield from _nodes(attribute.g)
+
+
+def _is_registered(model):
+    opsets = {opset.domain: opset.version for opset in model.opset_import}
+    return all(
+        node.op_type == "Constant"
+        or find_definition(Node(node.op_type, [], [], {}, node.domain, opsets[node.domain]))
+        for node in _nodes(model.graph)
+    )
+
+
+@cache
+def cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        everything = collect_testcases()
+    return [
+        case
+        for case in everything
+        if _is_registered(case.model) and not any(re.search(pattern, case.name) for pattern in EXCLUDED)
+    ]
+
+
+def as_value(data):
+    """Test data as kinference takes and gives it."""
+    if isinstance(data, onnx.TensorProto):
+        return numpy_helper.to_array(data)
+    if data is None or isinstance(data, list):
+        return data and [as_value(item) for item in data]
+    data = np.asarray(data)
+    return data.astype(object) if data.dtype.kind == "U" else data
+
+
+def attributes_of(node):
+    def convert(value):
+        if isinstance(value, onnx.TensorProto):
+            return numpy_helper.to_array(value)
+        return value.decode() if isinstance(value, bytes) else tuple(value) if isinstance(value, list) else value
+
+    return {attribute.name: convert(helper.get_attribute_value(attribute)) for attribute in node.attribute}
