@@ -105,8 +105,13 @@ def _as_declared(value: Any, info: ValueInfo, path: Path) -> Any:
         array = np.asarray(value)
     except ValueError:
         raise InputError(f"{path}: the rows of {info.name!r} differ in length") from None
-    if array.dtype.kind not in "biuf" and info.dtype is not None and info.dtype.kind != "O":
+    wanted = "O" if info.dtype is None else info.dtype.kind
+    if wanted != "O" and array.dtype.kind not in "biuf":
         raise InputError(f"{path}: {info.name!r} must hold only numbers that fit {info.dtype}")
+    if wanted in "iu" and array.dtype.kind == "f":  # JSON does not tell 2 from 2.0
+        if not np.all((array == np.trunc(array)) & (np.abs(array) < 2**53)):
+            raise InputError(f"{path}: {info.name!r} must hold only whole numbers that fit {info.dtype}")
+        return array.astype(np.int64)
     return array
 
 

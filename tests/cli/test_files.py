@@ -5,7 +5,10 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
+from kinference.cli.reading import read_files
 from kinference.cli.writing import write_npz
+from kinference.errors import InputError
+from kinference.graph.signature import ValueInfo
 
 A, B = np.array([[5, 7]], np.float32), np.array([[1, 2]], np.float32)
 
@@ -57,6 +60,16 @@ def test_a_malformed_file_is_named(command, name, content, complaint):
     Path(name).write_bytes(content)
     line = command("run", "model.onnx", "-i", "a=a.npy", "-i", name).complaint()
     assert name in line and complaint in line
+
+
+def test_json_may_spell_integers_with_a_point():
+    inputs = [ValueInfo("ids", np.dtype("int64"), None)]
+    Path("ids.json").write_text("[2.0, 3]")
+    np.testing.assert_array_equal(read_files(inputs, ["ids.json"])["ids"], np.array([2, 3], np.int64), strict=True)
+    for text in ("[2.5]", "[NaN]", "[Infinity]"):
+        Path("ids.json").write_text(text)
+        with pytest.raises(InputError, match="whole numbers"):
+            read_files(inputs, ["ids.json"])
 
 
 def test_pickles_are_refused(command):
