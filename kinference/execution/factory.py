@@ -33,11 +33,18 @@ class OperatorFactory:
 
     xp: ModuleType = np
 
+    def prepare(self, graph: Graph) -> None:
+        """See a whole graph before its nodes are bound."""
+
     def create(self, node: Node) -> Operator:
         return self.native(node) or self.portable(node)
 
     def native(self, node: Node) -> Operator | None:
         return None
+
+    def copy(self, array: np.ndarray) -> np.ndarray:
+        """A contiguous copy of an output."""
+        return array.copy()
 
     def portable(self, node: Node) -> Operator:
         definition = definition_of(node)

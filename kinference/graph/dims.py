@@ -103,7 +103,7 @@ def never_negative(dim: Dim) -> bool:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    return math.prod(dims)  # type: ignore[arg-type]
+    return math.prod(dims)
 
 
 def divide_exactly(dividend: Dim, divisor: Dim) -> Dim | None:

@@ -41,6 +41,11 @@ _ML_DTYPES_NAMES = {
 }
 
 
+def element_type_of(dtype: np.dtype) -> int | None:
+    """The inverse of `dtype_of`, for NumPy's own types."""
+    return next((number for number, known in _NUMPY_TYPES.items() if known == dtype), None)
+
+
 def dtype_of(element_type: int) -> np.dtype:
     """The dtype for a number of ONNX's `TensorProto.DataType`."""
     if element_type in _NUMPY_TYPES:

@@ -82,7 +82,9 @@ class Node:
     name: str = ""
 
     def subgraphs(self) -> list[Graph]:
-        return [attribute for attribute in self.attributes.values() if isinstance(attribute, Graph)]
+        if not self.attributes:
+            return []
+        return [attribute for attribute in self.attributes.values() if type(attribute) is Graph]
 
     def reads(self) -> list[Value]:
         """Every value that the node needs: its inputs, and what its subgraphs take from outside."""
@@ -110,12 +112,22 @@ class Graph:
         read = [value for node in self.nodes for value in node.reads()] + self.outputs
         return list(dict.fromkeys(value for value in read if value.constant is None and value not in defined))
 
-    def walk(self) -> Iterator[Node]:
-        """Every node, those of subgraphs included."""
+    def graphs(self) -> Iterator[Graph]:
+        """This graph, then every graph inside it."""
+        yield self
         for node in self.nodes:
-            yield node
             for subgraph in node.subgraphs():
-                yield from subgraph.walk()
+                yield from subgraph.graphs()
+
+    def walk(self) -> list[Node]:
+        """Every node, those of subgraphs included."""
+        return [node for graph in self.graphs() for node in graph.nodes]
+
+    def uses(self) -> list[Value]:
+        """Each value once for every time that it is an input of a node or an output of a graph."""
+        graphs = list(self.graphs())
+        inputs = [value for graph in graphs for node in graph.nodes for value in node.inputs if value is not None]
+        return inputs + [value for graph in graphs for value in graph.outputs]
 
     def sort(self) -> None:
         """Order the nodes topologically, moving none that is already after its producers."""

@@ -19,11 +19,30 @@ Array: TypeAlias = Any
 # of the instructions before it. The last result is the output.
 ElementProgram: TypeAlias = tuple[tuple[str, tuple[int, ...]], ...]
 
+_OWN_OPERATIONS = ("GeluTanh", "Silu", "RoundToHalf")
+UNARY_OPERATIONS = (
+    "Neg",
+    "Abs",
+    "Relu",
+    "Sqrt",
+    "Reciprocal",
+    "Exp",
+    "Tanh",
+    "Sigmoid",
+    "Erf",
+    "Gelu",
+    *_OWN_OPERATIONS,
+)
+BINARY_OPERATIONS = ("Add", "Sub", "Mul", "Div", "Min", "Max")
+
 # Which keys a query may see: all, those up to its own index, or likewise with the last query at the last key.
 Causal: TypeAlias = Literal["no", "start", "end"]
 
 # Which rows of attention weights become zeros: none, those masked everywhere by -inf, or any that is NaN.
 MaskedRows: TypeAlias = Literal["nan", "zero", "nan_to_zero"]
+
+# A mask this low swallows any sane score, so it may stand for selecting as well as adding.
+REPLACING_MASK = np.float32(-1e30)
 
 NEWEST_OPSET = 23  # the version of the standard operators that the optimizer writes
 
@@ -48,7 +67,7 @@ def round_to_half(xp: Any, x: Array) -> Array:
 
 
 def _operation(op: str) -> Callable[..., Array]:
-    domain = FUSED if op in ("GeluTanh", "Silu", "RoundToHalf") else ""
+    domain = FUSED if op in _OWN_OPERATIONS else ""
     node = Node(op, [], [], domain=domain, opset=NEWEST_OPSET)
     definition = definition_of(node)
     return partial(definition.function, **definition.keywords(node))
@@ -178,7 +197,7 @@ def attend(
         k, v = xp.repeat(k, groups, axis=1), xp.repeat(v, groups, axis=1)
     scores = (q @ k.swapaxes(-1, -2)) * q.dtype.type(scale)
     if mask is not None:
-        scores = scores + mask
+        scores = xp.where(mask <= REPLACING_MASK, mask, scores + mask)
     if causal != "no":
         queries, keys = scores.shape[-2:]
         visible = xp.tri(queries, keys, keys - queries if causal == "end" else 0, dtype=bool)

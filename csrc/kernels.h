@@ -1,0 +1,88 @@
+/* The block kernels. Each works on one block of at most KI_BLOCK elements or on one tile of a product, and
+ * touches no memory outside it. kernels.c is compiled once for each instruction set, into one ki_kernels.
+ * Strides count elements. */
+#ifndef KI_KERNELS_H
+#define KI_KERNELS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define KI_BLOCK 512
+
+/* c = a b + bias + addend, on at most tile_rows x tile_columns. Rows of b are read in whole vectors. */
+typedef struct {
+    const float *a, *b;
+    float *c;
+    ptrdiff_t a_stride, b_stride, c_stride;
+    int rows, columns, depth;
+    const float *bias; /* one value a column, or NULL */
+    int accumulate;    /* whether c's old value is the addend */
+    /* Memory that a later tile needs: each step of the depth fetches it into L2 and moves on by some bytes. */
+    const char *prefetch;
+    ptrdiff_t prefetch_step;
+} ki_tile;
+
+/* An operand of an elementwise operation. A step of 0 repeats each row's first value along the row. */
+typedef struct {
+    float *data;
+    ptrdiff_t stride;
+    int step;
+} ki_block;
+
+/* The operations of the block interpreter, as X(ONNX name, vector function). */
+#define KI_UNARY_OPERATIONS(X)                                                                              \
+    X(Neg, vf_neg) X(Abs, vf_abs) X(Relu, vf_relu) X(Sqrt, vf_sqrt) X(Reciprocal, vf_reciprocal)            \
+    X(Exp, vf_exp) X(Tanh, vf_tanh) X(Sigmoid, vf_sigmoid) X(Erf, vf_erf) X(Gelu, vf_gelu)                  \
+    X(GeluTanh, vf_gelu_tanh) X(Silu, vf_silu) X(RoundToHalf, vf_round_to_half)
+#define KI_BINARY_OPERATIONS(X)                                                                             \
+    X(Add, vf_add) X(Sub, vf_sub) X(Mul, vf_mul) X(Div, vf_div) X(Min, vf_minimum) X(Max, vf_maximum)
+
+typedef void (*ki_apply)(const ki_block *out, const ki_block *x, const ki_block *y, int rows, int columns);
+
+typedef struct {
+    const char *name;
+    ki_apply apply;
+} ki_operation;
+
+typedef struct {
+    int lanes, tile_rows, tile_columns;
+
+    void (*multiply)(const ki_tile *tile);
+    /* out[i] = x . rows[i], added to out[i] if accumulate */
+    void (*dots)(float *out, const float *x, const float *rows, ptrdiff_t stride, int count, int depth,
+                 int accumulate);
+
+    /* Both read rows x columns. */
+    void (*copy)(float *out, ptrdiff_t out_stride, const float *x, ptrdiff_t stride, int rows, int columns);
+    void (*transpose)(float *out, ptrdiff_t out_stride, const float *x, ptrdiff_t stride, int rows,
+                      int columns);
+
+    const ki_operation *operations; /* ends with a NULL name */
+
+    float (*sum)(const float *x, int count);
+    float (*sum_squares)(const float *x, float center, int count);
+    /* out = (x - center) * factor * scale + bias; scale and bias may be NULL */
+    void (*normalize)(float *out, const float *x, float center, float factor, const float *scale,
+                      const float *bias, int count);
+    /* out = x * factor + mask, which may be NULL; a mask of -1e30 or less replaces even a NaN.
+     * Returns the largest result, and may pass over NaNs. */
+    float (*scale_peak)(float *out, const float *x, float factor, const float *mask, int count);
+    /* out = exp(x - peak). Returns the sum. */
+    float (*exp_sum)(float *out, const float *x, float peak, int count);
+    /* Lowers range[0] and raises range[1] to take in x. A NaN counts as +infinity. */
+    void (*extend_range)(float *range, const float *x, int count);
+
+    /* Multiply-adds on registers alone, to measure the machine. Returns the operations done. */
+    double (*spin)(int64_t rounds);
+} ki_kernels;
+
+typedef struct {
+    const char *name;
+    const ki_kernels *kernels;
+} ki_instruction_set;
+
+/* Fills in the instruction sets that this CPU runs, the slowest first, and returns their number. */
+#define KI_MOST_INSTRUCTION_SETS 8
+int ki_instruction_sets(ki_instruction_set *found);
+
+#endif

@@ -1,0 +1,78 @@
+/* What every instruction set shares, in the vector syntax of GCC and Clang.
+ *
+ * An instruction set's header defines LANES, TILE_ROWS, TILE_VECTORS, the type vf of LANES floats, and:
+ *   vf_set(x)          x in every lane
+ *   vf_fma(a, b, c)    a * b + c
+ *   vf_min, vf_max     NaN if the second operand is; either operand if only the first is NaN
+ *   vf_sqrt(x)
+ *   vf_zip(a, b, out)  a0 b0 a1 b1 ... in out[0] and out[1]
+ *   vf_sum, vf_peak    the sum and the largest of the lanes
+ * It may also define the functions that are guarded here, if it has faster ones. */
+
+typedef int32_t vi __attribute__((vector_size(sizeof(vf))));
+typedef uint32_t vu __attribute__((vector_size(sizeof(vf))));
+
+INLINE vf vf_load(const void *p) {
+    vf x;
+    memcpy(&x, p, sizeof x);
+    return x;
+}
+
+INLINE void vf_store(void *p, vf x) { memcpy(p, &x, sizeof x); }
+
+#ifndef HAS_PARTIAL_ACCESS
+/* The first 1 to LANES elements; other lanes load as 0. */
+INLINE vf vf_load_part(const float *p, int count) {
+    if (count == LANES) return vf_load(p);
+    vf x = vf_set(0);
+    for (int i = 0; i < count; i++) x[i] = p[i];
+    return x;
+}
+
+INLINE void vf_store_part(float *p, vf x, int count) {
+    if (count == LANES) return vf_store(p, x);
+    for (int i = 0; i < count; i++) p[i] = x[i];
+}
+#endif
+
+#ifndef HAS_LDEXP
+/* x * 2^n for whole n from -252 to 254, in two steps so that the result may underflow or overflow. */
+INLINE vf vf_ldexp(vf x, vf n) {
+    vu whole = (vu)(n + 0x1.8p23f) - (vu)vf_set(0x1.8p23f), half = (vu)((vi)whole >> 1);
+    return x * (vf)((half + 127) << 23) * (vf)((whole - half + 127) << 23);
+}
+#endif
+
+/* `mask` comes from a comparison: all ones or all zeros in each lane. */
+INLINE vf vf_select(vi mask, vf yes, vf no) { return (vf)((mask & (vi)yes) | (~mask & (vi)no)); }
+
+INLINE vf vf_keep_first(vf x, int count, float filler) {
+    static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return vf_select((vi)vf_load(numbers) < count, x, vf_set(filler));
+}
+
+/* These two cost nothing extra where the compiler knows that count is LANES. */
+INLINE vf vf_read(const float *p, int count) {
+    return __builtin_constant_p(count) && count == LANES ? vf_load(p) : vf_load_part(p, count);
+}
+
+INLINE void vf_write(float *p, vf x, int count) {
+    if (__builtin_constant_p(count) && count == LANES) vf_store(p, x);
+    else vf_store_part(p, x, count);
+}
+
+/* Runs the statements for each vector of a block, with `i` its offset and `n` its length. */
+#define EACH_VECTOR(count, ...)                                                                             \
+    do {                                                                                                    \
+        int i = 0;                                                                                          \
+        for (; i + LANES <= (count); i += LANES) {                                                          \
+            const int n = LANES;                                                                            \
+            __VA_ARGS__;                                                                                    \
+        }                                                                                                   \
+        if (i < (count)) {                                                                                  \
+            const int n = (count) - i;                                                                      \
+            __VA_ARGS__;                                                                                    \
+        }                                                                                                   \
+    } while (0)
+
+INLINE int smaller(int a, int b) { return a < b ? a : b; }

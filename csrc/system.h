@@ -1,0 +1,15 @@
+/* Memory and the floating-point mode: all that the native code asks of the system. */
+#ifndef KI_SYSTEM_H
+#define KI_SYSTEM_H
+
+#include <stddef.h>
+
+/* Memory aligned to a cache line, and in huge pages if large. NULL on failure. */
+void *ki_allocate(size_t bytes);
+void ki_release(void *memory, size_t bytes);
+
+/* Treats denormal floats as zeros on this thread, where they would slow it. Returns the mode to restore. */
+unsigned ki_flush_denormals(void);
+void ki_restore_float_mode(unsigned mode);
+
+#endif

@@ -1,0 +1,1 @@
+"""The CPU device: Python fronts, Cython loops and packed weights."""

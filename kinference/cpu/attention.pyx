@@ -1,0 +1,358 @@
+"""Attention, a tile of queries at a time.
+
+A task takes one head and a range of query tiles. It packs that head's keys and values once; each tile then
+makes its own few rows of scores, their softmax and its result, so no full score matrix exists. The mask's
+values give each query a span of keys outside which its weights are zero, and keys outside the spans of a
+tile are never multiplied. With very few queries, packing does not pay and keys are read where they lie.
+"""
+
+cimport cython
+cimport numpy as cnp
+from libc.math cimport INFINITY
+from libc.string cimport memset
+
+from kinference.cpu.blocks cimport (
+    BLOCK, Kernels, Tile, ki_flush_denormals, ki_restore_float_mode, pieces, round_up
+)
+from kinference.cpu.buffers cimport Buffer, borrow, new_floats
+from kinference.cpu.movement cimport float_rows
+from kinference.cpu.rows cimport exponentiate_row, multiply_row, scale_row
+from kinference.cpu.runtime cimport active_kernels, parallel_for, team_size
+
+cnp.import_array()
+
+cdef enum:
+    PACK_FROM_QUERIES = 3
+    MOST_TILE_ROWS = 8
+    SPANS_A_TASK = 32
+
+# A key whose mask is this far below the best of its row has weight zero for any score below 1e19.
+cdef float OUT_OF_REACH = 1e20
+
+
+cdef struct Heads:
+    # [batch, heads, tokens, size], contiguous along the last axis. A size of 1 has a stride of 0.
+    float* data
+    Py_ssize_t shape[4]
+    Py_ssize_t strides[3]
+
+
+cdef struct Span:
+    Py_ssize_t start, stop
+    bint masked  # whether the mask is anything but zero inside the span
+
+
+cdef struct Job:
+    const Kernels* kernels
+    Heads q, k, v, mask, out
+    Py_ssize_t queries, keys, groups, tiles, parts
+    Py_ssize_t causal_reach  # query i sees the keys before i + causal_reach
+    Span* spans  # [mask batch, mask heads, span_rows]
+    Py_ssize_t span_rows, score_stride, value_stride
+    float scale
+    bint zero_if_empty, zero_if_nan, packs_keys, packs_values
+
+
+cdef inline float* row_of(const Heads* x, Py_ssize_t batch, Py_ssize_t head, Py_ssize_t token) noexcept nogil:
+    return x.data + batch * x.strides[0] + head * x.strides[1] + token * x.strides[2]
+
+
+cdef void find_range(const Kernels* kernels, float* limits, const float* x, Py_ssize_t length) noexcept nogil:
+    cdef Py_ssize_t at
+    limits[0], limits[1] = INFINITY, -INFINITY
+    for at from 0 <= at < length by BLOCK:
+        kernels.extend_range(limits, x + at, min(length - at, BLOCK))
+
+
+cdef Span find_span(const Kernels* kernels, const float* mask, Py_ssize_t visible) noexcept nogil:
+    cdef Span span = Span(0, visible, True)
+    cdef float limits[2]
+    find_range(kernels, limits, mask, visible)
+    if limits[1] == -INFINITY:
+        return Span(0, 0, False)
+    cdef float lowest = limits[1] - OUT_OF_REACH
+    if limits[0] < lowest < INFINITY:
+        while span.start < span.stop and mask[span.start] < lowest:
+            span.start += 1
+        while span.start < span.stop and mask[span.stop - 1] < lowest:
+            span.stop -= 1
+        find_range(kernels, limits, mask + span.start, span.stop - span.start)
+    span.masked = limits[0] != 0 or limits[1] != 0
+    return span
+
+
+cdef inline Py_ssize_t span_count(const Job* job) noexcept nogil:
+    return job.mask.shape[0] * job.mask.shape[1] * job.span_rows
+
+
+cdef void find_spans(const void* data, Py_ssize_t index, char* scratch) noexcept nogil:
+    cdef const Job* job = <const Job*>data
+    cdef Py_ssize_t i, query, plane, visible, heads = job.mask.shape[1]
+    for i in range(index * SPANS_A_TASK, min((index + 1) * SPANS_A_TASK, span_count(job))):
+        plane, query = i // job.span_rows, i % job.span_rows
+        visible = max(min(query + job.causal_reach, job.keys), 0)
+        if job.mask.data == NULL:
+            job.spans[i] = Span(0, visible, False)
+        else:
+            job.spans[i] = find_span(job.kernels, row_of(&job.mask, plane // heads, plane % heads, query), visible)
+
+
+cdef struct Head:
+    # One task's view of its head.
+    Py_ssize_t batch, head
+    const Span* spans
+    Py_ssize_t span_step
+    const float* keys  # if packed: panels of [size, tile_columns]
+    const float* values
+    Py_ssize_t value_stride
+    float* scores
+
+
+cdef Span joint_span(const Head* head, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t unit) noexcept nogil:
+    """The keys that any of these queries weighs, starting on a multiple of `unit`."""
+    cdef Span joint = Span(0, 0, False)
+    cdef const Span* span
+    cdef Py_ssize_t query
+    for query in range(first, stop):
+        span = head.spans + query * head.span_step
+        if span.start < span.stop:
+            joint.start = min(joint.start, span.start) if joint.stop else span.start
+            joint.stop = max(joint.stop, span.stop)
+    joint.start -= joint.start % unit
+    return joint
+
+
+cdef void pack_head(const Job* job, Head* head, Span span, float* keys, float* values) noexcept nogil:
+    cdef Py_ssize_t at, count, width = job.kernels.tile_columns, size = job.k.shape[3]
+    for at from span.start <= at < span.stop by width:
+        count = min(width, span.stop - at)
+        if job.packs_keys:
+            job.kernels.transpose(
+                keys + at * size, width, head.keys + at * job.k.strides[2], job.k.strides[2], count, size
+            )
+        if job.packs_values:
+            job.kernels.copy(
+                values + at * job.value_stride, job.value_stride,
+                head.values + at * head.value_stride, head.value_stride, count, job.v.shape[3],
+            )
+    if job.packs_keys:
+        head.keys = keys
+    if job.packs_values:
+        head.values, head.value_stride = values, job.value_stride
+
+
+cdef void score(const Job* job, const Head* head, Py_ssize_t first, int rows, Span span) noexcept nogil:
+    cdef Py_ssize_t at, row, size = job.k.shape[3], width = job.kernels.tile_columns
+    cdef Tile tile
+    tile.a, tile.a_stride = row_of(&job.q, head.batch, head.head, first), job.q.strides[2]
+    if not job.packs_keys:
+        for at from span.start <= at < span.stop by BLOCK:
+            for row in range(rows):
+                job.kernels.dots(
+                    head.scores + row * job.score_stride + at, tile.a + row * tile.a_stride,
+                    head.keys + at * job.k.strides[2], job.k.strides[2], min(span.stop - at, BLOCK), size, False,
+                )
+        return
+    tile.rows, tile.depth, tile.b_stride, tile.c_stride = rows, size, width, job.score_stride
+    tile.bias, tile.accumulate = NULL, False
+    # The next tile's queries are a stride apart, which the hardware does not foresee.
+    tile.prefetch, tile.prefetch_step = <const char*>(tile.a + rows * tile.a_stride), 4
+    for at from span.start <= at < span.stop by width:
+        tile.b, tile.c, tile.columns = head.keys + at * size, head.scores + at, min(width, span.stop - at)
+        job.kernels.multiply(&tile)
+        tile.prefetch += 4 * tile.a_stride if at < span.start + rows * width else 0
+
+
+cdef void weigh(const Job* job, const Head* head, Py_ssize_t first, int rows, Span joint, float* sums) noexcept nogil:
+    """Turn the scores into weights that still have to be divided by their sums."""
+    cdef float peaks[MOST_TILE_ROWS]
+    cdef const Span* span
+    cdef float* scores
+    cdef int row
+    for row in range(rows):
+        span = head.spans + (first + row) * head.span_step
+        scores = head.scores + row * job.score_stride + span.start
+        peaks[row] = scale_row(
+            job.kernels, scores, scores, job.scale,
+            row_of(&job.mask, head.batch, head.head, first + row) + span.start if span.masked else NULL,
+            span.stop - span.start,
+        )
+    for row in range(rows):
+        span = head.spans + (first + row) * head.span_step
+        scores = head.scores + row * job.score_stride
+        sums[row] = exponentiate_row(job.kernels, scores + span.start, peaks[row], span.stop - span.start)
+        clear(scores, joint.start, span.start)
+        clear(scores, max(span.stop, joint.start), joint.stop)
+
+
+cdef inline void clear(float* row, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    if start < stop:
+        memset(row + start, 0, 4 * (stop - start))
+
+
+cdef void mix(const Job* job, const Head* head, Py_ssize_t first, int rows, Span span, float* sums) noexcept nogil:
+    cdef Py_ssize_t at, column, row, size = job.v.shape[3], lanes = job.kernels.lanes
+    cdef Py_ssize_t width = round_up(pieces(size, pieces(size, job.kernels.tile_columns)), lanes)
+    cdef float* out = row_of(&job.out, head.batch, head.head, first)
+    cdef Tile tile
+    tile.rows, tile.a_stride, tile.b_stride = rows, job.score_stride, head.value_stride
+    tile.c_stride, tile.bias = job.out.strides[2], NULL
+    tile.prefetch, tile.prefetch_step = <const char*>head.scores, 0
+    for at from span.start <= at < span.stop by BLOCK:
+        tile.a, tile.depth, tile.accumulate = head.scores + at, min(span.stop - at, BLOCK), at > span.start
+        for column from 0 <= column < size by width:
+            tile.b, tile.c = head.values + at * head.value_stride + column, out + column
+            tile.columns = min(width, size - column)
+            job.kernels.multiply(&tile)
+    for row in range(rows):
+        if sums[row] > 0:
+            multiply_row(job.kernels, out, 1 / sums[row], size)
+        else:
+            clear(out, 0, size)
+            if not (job.zero_if_empty if sums[row] == 0 else job.zero_if_nan):
+                multiply_row(job.kernels, out, INFINITY, size)  # 0 * inf is NaN
+        out += tile.c_stride
+
+
+cdef void attend(const void* data, Py_ssize_t index, char* scratch) noexcept nogil:
+    cdef const Job* job = <const Job*>data
+    cdef unsigned mode = ki_flush_denormals()
+    cdef Py_ssize_t part = index % job.parts, plane = index // job.parts, width = job.kernels.tile_columns
+    cdef Head head
+    head.batch, head.head = plane // job.out.shape[1], plane % job.out.shape[1]
+    head.spans = job.spans + job.span_rows * (
+        head.batch % job.mask.shape[0] * job.mask.shape[1] + head.head % job.mask.shape[1]
+    )
+    head.span_step = job.span_rows > 1
+    head.keys = row_of(&job.k, head.batch, head.head // job.groups, 0)
+    head.values, head.value_stride = row_of(&job.v, head.batch, head.head // job.groups, 0), job.v.strides[2]
+    head.scores = <float*>scratch
+
+    cdef Py_ssize_t tile, first, stop
+    cdef Py_ssize_t first_tile = part * job.tiles // job.parts, stop_tile = (part + 1) * job.tiles // job.parts
+    cdef float* keys = head.scores + MOST_TILE_ROWS * job.score_stride
+    cdef Span span = joint_span(
+        &head, first_tile * job.queries // job.tiles, stop_tile * job.queries // job.tiles, width
+    )
+    pack_head(job, &head, span, keys, keys + packed_key_floats(job))
+    cdef float sums[MOST_TILE_ROWS]
+    for tile in range(first_tile, stop_tile):
+        first, stop = tile * job.queries // job.tiles, (tile + 1) * job.queries // job.tiles
+        span = joint_span(&head, first, stop, width)
+        score(job, &head, first, stop - first, span)
+        weigh(job, &head, first, stop - first, span, sums)
+        mix(job, &head, first, stop - first, span, sums)
+    ki_restore_float_mode(mode)
+
+
+cdef inline Py_ssize_t packed_key_floats(const Job* job) noexcept nogil:
+    return round_up(job.keys, job.kernels.tile_columns) * job.k.shape[3] if job.packs_keys else 0
+
+
+cdef bint view_heads(Heads* heads, cnp.ndarray x, Py_ssize_t split) noexcept:
+    """View x with up to four axes, or, given a head count, as [batch, tokens, heads * size]."""
+    cdef int axis, skipped = 4 - x.ndim
+    heads.data = <float*>x.data
+    if split:
+        if x.ndim != 3 or x.shape[2] % split:
+            return False
+        heads.shape[:] = [x.shape[0], split, x.shape[1], x.shape[2] // split]
+        heads.strides[:] = [x.strides[0] // 4, x.shape[2] // split, x.strides[1] // 4]
+    elif skipped < 0:
+        return False
+    else:
+        for axis in range(4):
+            heads.shape[axis] = 1 if axis < skipped else x.shape[axis - skipped]
+        for axis in range(max(skipped, 0), 3):
+            heads.strides[axis] = x.strides[axis - skipped] // 4
+    for axis in range(3):
+        if heads.shape[axis] == 1:
+            heads.strides[axis] = 0
+    return heads.shape[0] and heads.shape[1] and heads.shape[2] and heads.shape[3]
+
+
+cdef inline bint fits(const Heads* x, Py_ssize_t batch, Py_ssize_t heads) noexcept:
+    return (x.shape[0] == batch or x.shape[0] == 1) and (x.shape[1] == heads or x.shape[1] == 1)
+
+
+@cython.final
+cdef class Attention:
+    """The fused Attention of ops/fused.py. Shapes that are empty or broadcast unusually go to `fallback`."""
+
+    cdef object fallback
+    cdef float scale
+    cdef bint causal, causal_at_end, zero_if_empty, zero_if_nan, merge
+    cdef Py_ssize_t split[3]
+    cdef Py_ssize_t groups
+    cdef int threads
+
+    def __init__(self, fallback, int threads, *, scale, causal, masked_rows, split, groups, merge):
+        self.fallback, self.threads, self.scale, self.groups, self.merge = fallback, threads, scale, groups, merge
+        self.causal, self.causal_at_end = causal != "no", causal == "end"
+        self.zero_if_empty, self.zero_if_nan = masked_rows != "nan", masked_rows == "nan_to_zero"
+        self.split = split
+
+    def __call__(self, q, k, v, mask=None):
+        cdef Job job
+        q, k, v = float_rows(q, self.threads), float_rows(k, self.threads), float_rows(v, self.threads)
+        mask = None if mask is None else float_rows(mask, self.threads)
+        if not self.describe(&job, q, k, v, mask):
+            return self.fallback(q, k, v, mask)
+        cdef Py_ssize_t batch = job.q.shape[0], heads = job.q.shape[1]
+        cdef cnp.npy_intp shape[4]
+        if self.merge:
+            shape[:3] = [batch, job.queries, heads * job.v.shape[3]]
+        else:
+            shape[:] = [batch, heads, job.queries, job.v.shape[3]]
+        cdef cnp.ndarray out = new_floats(3 if self.merge else 4, shape)
+        view_heads(&job.out, out, heads if self.merge else 0)
+
+        cdef Buffer spans = borrow(span_count(&job) * sizeof(Span))
+        job.spans = <Span*>spans.data
+        cdef double nanoseconds = span_count(&job) * (10 + 0.1 * job.keys if job.mask.data else 2)
+        parallel_for(find_spans, &job, pieces(span_count(&job), SPANS_A_TASK), self.threads, nanoseconds, 0)
+
+        cdef Py_ssize_t planes = batch * heads, sizes = job.k.shape[3] + job.v.shape[3]
+        nanoseconds = <double>planes * (job.queries + 6) * (40 + job.keys * (0.3 + sizes / 100.0))
+        cdef int team = team_size(self.threads, nanoseconds)
+        job.parts = 1 if team == 1 else max(min(pieces(6 * team, planes), job.tiles // 4), 1)
+        cdef Py_ssize_t scratch = MOST_TILE_ROWS * job.score_stride + packed_key_floats(&job)
+        scratch += job.keys * job.value_stride if job.packs_values else 0
+        parallel_for(attend, &job, planes * job.parts, team, nanoseconds, 4 * scratch)
+        return out
+
+    cdef bint describe(self, Job* job, cnp.ndarray q, cnp.ndarray k, cnp.ndarray v, cnp.ndarray mask) noexcept:
+        if q.ndim != (3 if self.split[0] else 4) or self.groups < 1:
+            return False
+        if not (
+            view_heads(&job.q, q, self.split[0])
+            and view_heads(&job.k, k, self.split[1])
+            and view_heads(&job.v, v, self.split[2])
+        ):
+            return False
+        cdef Py_ssize_t batch = job.q.shape[0], heads = job.q.shape[1]
+        job.queries, job.keys, job.groups = job.q.shape[2], job.k.shape[2], self.groups
+        if heads % self.groups or job.k.shape[3] != job.q.shape[3] or job.v.shape[2] != job.keys:
+            return False
+        if not (fits(&job.k, batch, heads // self.groups) and fits(&job.v, batch, heads // self.groups)):
+            return False
+        if self.groups > 1 and not job.k.shape[1] == job.v.shape[1] == heads // self.groups:
+            return False
+        if mask is None:
+            job.mask.data = NULL
+            job.mask.shape[:] = [1, 1, 1, job.keys]
+        elif not (view_heads(&job.mask, mask, 0) and fits(&job.mask, batch, heads)):
+            return False
+        if job.mask.shape[3] != job.keys or (job.mask.shape[2] != 1 and job.mask.shape[2] != job.queries):
+            return False
+
+        job.kernels = active_kernels()
+        job.scale, job.zero_if_empty, job.zero_if_nan = self.scale, self.zero_if_empty, self.zero_if_nan
+        job.causal_reach = job.keys if not self.causal else job.keys - job.queries + 1 if self.causal_at_end else 1
+        job.span_rows = job.queries if self.causal else job.mask.shape[2]
+        job.tiles = pieces(job.queries, job.kernels.tile_rows)
+        job.score_stride = round_up(job.keys, 32) + 16  # an odd number of cache lines, so rows use different sets
+        job.value_stride = round_up(job.v.shape[3], job.kernels.lanes)
+        job.packs_keys = job.queries >= PACK_FROM_QUERIES
+        job.packs_values = job.tiles > 1 or job.value_stride != job.v.shape[3]
+        return True

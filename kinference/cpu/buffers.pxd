@@ -1,0 +1,12 @@
+cimport numpy as cnp
+
+
+cdef class Buffer:
+    cdef char* data
+    cdef size_t size
+    cdef bint pooled
+
+
+cdef Buffer borrow(size_t size)
+cdef cnp.ndarray new_array(int rank, const cnp.npy_intp* shape, cnp.dtype dtype)
+cdef cnp.ndarray new_floats(int rank, const cnp.npy_intp* shape)

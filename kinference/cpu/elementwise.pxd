@@ -1,0 +1,25 @@
+from kinference.cpu.blocks cimport Apply, Block
+
+
+cdef enum:
+    MOST_INSTRUCTIONS = 16
+
+
+cdef struct Instruction:
+    # Operands are numbered: first the inputs, then the registers.
+    Apply apply
+    int x, y, result
+
+
+cdef struct Code:
+    int inputs, length
+    Instruction instructions[MOST_INSTRUCTIONS]
+
+
+cdef class BlockProgram:
+    cdef Code code
+    cdef int threads
+    cdef double nanoseconds  # for one element
+
+
+cdef void interpret(const Code* code, const Block* inputs, const Block* out, int rows, int columns) noexcept nogil

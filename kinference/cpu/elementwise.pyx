@@ -1,0 +1,127 @@
+"""The block interpreter: a short program of elementwise operations, run on one block while it is in L1.
+
+A block is rows x columns of at most 512 elements, so a tile of a matrix product is one too. Inputs are read
+where they lie, and only the last instruction writes to the output.
+"""
+
+cimport cython
+cimport numpy as cnp
+
+from kinference.cpu.blocks cimport BLOCK, Operation, block_length
+from kinference.cpu.buffers cimport new_floats
+from kinference.cpu.movement cimport contiguous, floats
+from kinference.cpu.runtime cimport active_kernels, parallel_for
+from kinference.cpu.walks cimport (
+    MOST_OPERANDS, Patch, Patches, Walk, begin_walk, collapse, cut, join_walk, patch_address, patch_at
+)
+
+cnp.import_array()
+
+cdef enum:
+    TASK_ELEMENTS = 16 * BLOCK
+
+
+cdef void interpret(const Code* code, const Block* inputs, const Block* out, int rows, int columns) noexcept nogil:
+    cdef float storage[MOST_INSTRUCTIONS * BLOCK + 16]
+    cdef float* aligned = <float*>((<size_t>storage + 63) & ~<size_t>63)
+    cdef Block registers[MOST_INSTRUCTIONS]
+    cdef const Instruction* instruction
+    cdef int i, count = code.inputs
+    for i in range(code.length):
+        instruction = &code.instructions[i]
+        registers[instruction.result] = Block(aligned + instruction.result * BLOCK, columns, 1)
+        instruction.apply(
+            out if i == code.length - 1 else registers + instruction.result,
+            inputs + instruction.x if instruction.x < count else registers + instruction.x - count,
+            inputs + instruction.y if instruction.y < count else registers + instruction.y - count,
+            rows,
+            columns,
+        )
+
+
+cdef struct Job:
+    Walk walk  # the inputs, then the output
+    Patches patches
+    const Code* code
+
+
+cdef void run_patch(const void* data, Py_ssize_t index, char* scratch) noexcept nogil:
+    cdef const Job* job = <const Job*>data
+    cdef const Walk* walk = &job.walk
+    cdef Patch patch = patch_at(walk, &job.patches, index)
+    cdef Block origins[MOST_OPERANDS]
+    cdef Block blocks[MOST_OPERANDS]
+    cdef Py_ssize_t row, column, width = min(patch.columns, block_length(patch.columns)), height = BLOCK // width
+    cdef int i
+    for i in range(walk.operands):
+        origins[i].data = <float*>patch_address(walk, i, &patch)
+        origins[i].stride = walk.strides[i][walk.rank - 2] // 4
+        origins[i].step = walk.strides[i][walk.rank - 1] != 0
+        blocks[i] = origins[i]
+    for row from 0 <= row < patch.rows by height:
+        for column from 0 <= column < patch.columns by width:
+            for i in range(walk.operands):
+                blocks[i].data = origins[i].data + row * origins[i].stride + column * origins[i].step
+            interpret(
+                job.code, blocks, blocks + job.code.inputs,
+                min(height, patch.rows - row), min(width, patch.columns - column),
+            )
+
+
+cdef Apply find_operation(str name) except NULL:
+    cdef const Operation* operation = active_kernels().operations
+    while operation.name != NULL:
+        if operation.name.decode() == name:
+            return operation.apply
+        operation += 1
+    raise ValueError(f"no block kernel for {name}")
+
+
+@cython.final
+cdef class BlockProgram:
+    """An ElementProgram (see ops/fused.py) on `inputs` float32 arrays, which broadcast."""
+
+    def __init__(self, program, int inputs, int threads):
+        if not 0 < inputs < MOST_OPERANDS or not 0 < len(program) <= MOST_INSTRUCTIONS:
+            raise ValueError(f"a program of {len(program)} steps on {inputs} inputs is out of bounds")
+        last_use = {operand: step for step, (_, operands) in enumerate(program) for operand in operands}
+        places = list(range(inputs))
+        free = set(range(MOST_INSTRUCTIONS))
+        for step, (name, operands) in enumerate(program):
+            free.update(places[i] - inputs for i in operands if i >= inputs and last_use[i] == step)
+            register = min(free)
+            free.remove(register)
+            self.code.instructions[step] = Instruction(
+                find_operation(name), places[operands[0]], places[operands[len(operands) - 1]], register
+            )
+            places.append(inputs + register)
+            self.nanoseconds += 0.06 if len(operands) == 2 else 0.2
+        self.code.inputs, self.code.length = inputs, len(program)
+        self.threads = threads
+
+    def __call__(self, *inputs):
+        if len(inputs) != self.code.inputs:
+            raise ValueError(f"expected {self.code.inputs} inputs")
+        cdef list arrays = [floats(x) for x in inputs]
+        cdef cnp.ndarray array, out
+        cdef Job job
+        cdef int i, rank = 0
+        for array in arrays:
+            rank = max(rank, array.ndim)
+        begin_walk(&job.walk, rank)
+        for array in arrays:
+            if not join_walk(&job.walk, array, array.ndim):
+                raise ValueError("the shapes do not broadcast")
+        out = new_floats(rank, job.walk.shape)
+        if cnp.PyArray_SIZE(out) == 0:
+            return out
+        join_walk(&job.walk, out, rank)
+        collapse(&job.walk, 2)
+        for i in range(self.code.inputs):
+            if job.walk.strides[i][job.walk.rank - 1] not in (0, 4):
+                arrays[i] = contiguous(arrays[i], self.threads)
+                return self(*arrays)
+        job.code = &self.code
+        job.patches = cut(&job.walk, TASK_ELEMENTS, TASK_ELEMENTS)
+        parallel_for(run_patch, &job, job.patches.count, self.threads, self.nanoseconds * cnp.PyArray_SIZE(out), 0)
+        return out

@@ -1,0 +1,7 @@
+cimport numpy as cnp
+
+cpdef cnp.ndarray copy(object array, int threads)
+cpdef cnp.ndarray contiguous(object x, int threads)
+cdef cnp.ndarray floats(object x)
+cdef cnp.ndarray float_rows(object x, int threads)
+cdef cnp.ndarray checked_indices(object indices, Py_ssize_t size)

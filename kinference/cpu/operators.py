@@ -1,0 +1,144 @@
+"""Which nodes run on native kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from itertools import accumulate
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from kinference.cpu import machine, movement, rows
+from kinference.cpu.attention import Attention
+from kinference.cpu.elementwise import BlockProgram
+from kinference.cpu.gemm import Linear, matmul
+from kinference.cpu.weights import Matrices, WeightStore
+from kinference.execution import Operator, OperatorFactory
+from kinference.execution.registry import definition_of
+from kinference.graph import FUSED, Graph, Node, Value, Weight
+
+
+class CPUOperatorFactory(OperatorFactory):
+    def __init__(self, precision: str, threads: int | None) -> None:
+        self.precision = precision
+        self.threads = machine.team(threads)
+        self.weights = WeightStore(self.threads or machine.default_threads().value)
+
+    def prepare(self, graph: Graph) -> None:
+        linears = [node for node in graph.walk() if (node.domain, node.op) == (FUSED, "Linear")]
+        self.weights.pack(map(self.matrices, linears))
+
+    def matrices(self, linear: Node) -> Matrices:
+        weights = linear.inputs[2 : 2 + linear.attributes.get("weights", 1)]
+        return tuple(self.weights.weight(value) for value in weights if value is not None)
+
+    def native(self, node: Node) -> Operator | None:
+        bind = _BINDERS.get((node.domain, node.op))
+        definition = definition_of(node)
+        # A user who registers an operator of their own under a standard name gets that one.
+        if bind is None or not definition.function.__module__.startswith("kinference.ops."):
+            return None
+        return bind(self, node, definition.keywords(node))
+
+    def copy(self, array: np.ndarray) -> np.ndarray:
+        return super().copy(array) if array.dtype.hasobject else movement.copy(array, self.threads)
+
+
+def _float32(*values: Value | None) -> bool:
+    return all(value is not None and value.dtype == np.float32 for value in values)
+
+
+def _numeric(*values: Value | None) -> bool:
+    return all(value is not None and value.dtype is not None and not value.dtype.hasobject for value in values)
+
+
+def _linear(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -> Operator:
+    x, bias, *rest = node.inputs
+    others = rest[options["weights"] :]
+    epilogue = BlockProgram(options["epilogue"], 1 + len(others), factory.threads) if options["epilogue"] else None
+    panels = factory.weights.panels(factory.matrices(node))
+    return Operator(Linear(panels, bias and bias.array(), epilogue, factory.threads), [x, *others], "packed gemm")
+
+
+def _matmul(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -> Operator | None:
+    return Operator(partial(matmul, factory.threads), node.inputs, "gemm") if _float32(*node.inputs) else None
+
+
+def _attention(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -> Operator:
+    return Operator(
+        Attention(factory.portable(node).run, factory.threads, **options), node.inputs, "tiled attention"
+    )
+
+
+def _norm(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -> Operator:
+    return Operator(rows.Norm(options["epsilon"], options["centered"], factory.threads), node.inputs, "row norm")
+
+
+def _softmax(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -> Operator | None:
+    (x,) = node.inputs
+    if x is None or not _float32(x) or options["axis"] not in (-1, (x.rank or 0) - 1):
+        return None
+    return Operator(partial(rows.softmax, factory.threads), node.inputs, "row softmax")
+
+
+def _elementwise(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -> Operator:
+    return Operator(
+        BlockProgram(options["program"], len(node.inputs), factory.threads), node.inputs, "block program"
+    )
+
+
+def _gather(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -> Operator | None:
+    table, indices = node.inputs
+    if not (table and indices and _numeric(table) and indices.dtype in (np.int32, np.int64)):
+        return None
+    is_embedding = (
+        isinstance(table.constant, Weight) and _float32(table) and table.rank == 2 and options["axis"] == 0
+    )
+    if is_embedding and (panels := factory.weights.tied(factory.weights.weight(table))):
+        return Operator(partial(panels.gather_columns, factory.threads), [indices], "gather from panels")
+    return Operator(partial(movement.gather, options["axis"], factory.threads), node.inputs, "gather")
+
+
+def _concat(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -> Operator | None:
+    if not _numeric(*node.inputs):
+        return None
+    return Operator(partial(movement.concatenate, options["axis"], factory.threads), node.inputs, "copy")
+
+
+def _split(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -> Operator | None:
+    """Slices of the last axis whose sizes are known to fit."""
+    x = node.inputs[0]
+    if x is None or not x.shape or options["axis"] not in (-1, len(x.shape) - 1):
+        return None
+    listed = node.inputs[1] if len(node.inputs) > 1 else None
+    sizes = options.get("split") if listed is None else listed.ints()
+    if not sizes or len(sizes) != len(node.outputs) or min(sizes) < 0 or sum(sizes) != x.shape[-1]:
+        return None
+    stops = list(accumulate(sizes))
+    return Operator(
+        itemgetter(*((..., slice(stop - size, stop)) for size, stop in zip(sizes, stops))), [x], "views"
+    )
+
+
+def _reshape(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -> Operator | None:
+    """Reshaping is where a transposed view becomes a copy."""
+    if not _numeric(node.inputs[0]):
+        return None
+    portable, threads = factory.portable(node).run, factory.threads
+    return Operator(lambda x, shape: portable(movement.contiguous(x, threads), shape), node.inputs, "view or copy")
+
+
+_BINDERS: dict[tuple[str, str], Callable[[CPUOperatorFactory, Node, dict[str, Any]], Operator | None]] = {
+    (FUSED, "Linear"): _linear,
+    (FUSED, "Attention"): _attention,
+    (FUSED, "Norm"): _norm,
+    (FUSED, "Elementwise"): _elementwise,
+    ("", "MatMul"): _matmul,
+    ("", "Softmax"): _softmax,
+    ("", "Gather"): _gather,
+    ("", "Concat"): _concat,
+    ("", "Split"): _split,
+    ("", "Reshape"): _reshape,
+}

@@ -1,0 +1,90 @@
+"""Engines: what turns a model's source into a Model on one device."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import kinference.ops  # noqa: F401
+from kinference.errors import InputError, UnsupportedError
+from kinference.execution import OperatorFactory
+from kinference.graph import Facts, Graph, Value
+from kinference.graph.signature import ValueInfo
+from kinference.loading import ModelSource, read_model
+from kinference.model import Model
+from kinference.options import checked_precision, checked_threads
+
+
+class InferenceEngine(ABC):
+    """A device with its settings. `precision` is a floor on accuracy; `threads=None` suits the machine."""
+
+    optimizes = True
+
+    def __init__(self, precision: str = "float32", threads: int | None = None) -> None:
+        self.precision = checked_precision(precision)
+        self.threads = checked_threads(threads)
+
+    def load_model(self, source: ModelSource, external_data_folder: str | os.PathLike[str] | None = None) -> Model:
+        return Model(self, read_model(source, external_data_folder))
+
+    def optimize(self, graph: Graph, facts: Facts, feed_sizes: Value, outputs: Sequence[ValueInfo]) -> None:
+        if self.optimizes:
+            from kinference.optimize import optimize
+
+            optimize(graph, facts, feed_sizes, outputs)
+
+    @abstractmethod
+    def create_factory(self) -> OperatorFactory:
+        """A factory for one model. All of that model's plans share it, and with it their weights."""
+
+    def thread_count(self) -> int:
+        return 1
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.precision, self.threads)
+
+
+class CPUEngine(InferenceEngine):
+    """Fused operators on native kernels."""
+
+    def create_factory(self) -> OperatorFactory:
+        from kinference.cpu.operators import CPUOperatorFactory
+
+        return CPUOperatorFactory(self.precision, self.threads)
+
+    def thread_count(self) -> int:
+        from kinference.cpu import machine
+
+        return machine.team(self.threads) or machine.default_threads().value
+
+
+class NumpyEngine(InferenceEngine):
+    """The graph as written, on the portable operators: no fusion and no compiled code."""
+
+    optimizes = False
+
+    def create_factory(self) -> OperatorFactory:
+        return OperatorFactory()
+
+
+_ENGINES: dict[str, type[InferenceEngine]] = {"cpu": CPUEngine, "numpy": NumpyEngine}
+
+
+def load(
+    source: ModelSource,
+    device: str = "cpu",
+    precision: str = "float32",
+    threads: int | None = None,
+    external_data_folder: str | os.PathLike[str] | None = None,
+) -> Model:
+    """Load an ONNX model: a path, a folder, bytes, an `onnx.ModelProto`, or `hf://owner/repo[/file]`.
+
+    `external_data_folder` names where weights stored outside the model may be read from.
+    """
+    if isinstance(device, str) and device.partition(":")[0] == "cuda":
+        raise UnsupportedError("this version of kinference has no CUDA backend")
+    if not isinstance(device, str) or device not in _ENGINES:
+        raise InputError(f"unknown device {device!r}; the devices are {', '.join(_ENGINES)}")
+    return _ENGINES[device](precision, threads).load_model(source, external_data_folder)

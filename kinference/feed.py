@@ -1,0 +1,93 @@
+"""Checking a caller's inputs against the model's signature, and handing results back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from kinference.errors import InputError
+from kinference.graph.signature import ValueInfo
+
+
+def convert(info: ValueInfo, given: Any) -> Any:
+    """An input as the graph takes it. Tensors are read-only views, so no operator can change the caller's."""
+    if given is None and info.optional:
+        return None
+    if info.kind == "tensor":
+        return _tensor(info, given)
+    if info.kind == "sequence" and isinstance(given, list | tuple):
+        return [item if isinstance(item, Mapping) else _tensor(info, item, whole=False) for item in given]
+    if info.kind == "map" and isinstance(given, Mapping):
+        return dict(given)
+    raise InputError(f"input {info.name!r} must be a {info.kind}, not {type(given).__name__}")
+
+
+def _tensor(info: ValueInfo, given: Any, whole: bool = True) -> np.ndarray:
+    if type(given) is np.ndarray and given.dtype == info.dtype and given.flags.aligned and info.dtype != object:
+        array = given.view()
+    else:
+        array = _converted(info, given).view()
+    array.setflags(write=False)
+    declared = info.shape
+    if declared is not None and whole:
+        if len(declared) != array.ndim:
+            raise _misfit(info, array, f"rank {len(declared)}")
+        for axis, (wanted, size) in enumerate(zip(declared, array.shape)):
+            if wanted != size and type(wanted) is int:
+                raise _misfit(info, array, f"size {wanted} on axis {axis}")
+    return array
+
+
+def _misfit(info: ValueInfo, array: np.ndarray, wanted: str) -> InputError:
+    declared = ", ".join("?" if dim is None else str(dim) for dim in info.shape or ())
+    return InputError(f"input {info.name!r} must have {wanted}, as in [{declared}], not shape {list(array.shape)}")
+
+
+def _converted(info: ValueInfo, given: Any) -> np.ndarray:
+    try:
+        array = np.asarray(given)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"input {info.name!r} is not a tensor: {error}") from error
+    wanted, kind = info.dtype, array.dtype.kind
+    if wanted is None:
+        return np.require(array, array.dtype.newbyteorder("="), "A")
+    if wanted.kind == "O":
+        if kind == "U" or (kind in "OT" and all(isinstance(item, str) for item in array.flat)) or not array.size:
+            return array.astype(object)
+    elif array.size == 0 and kind in "biuf":
+        return array.astype(wanted)  # an empty list has no type of its own
+    elif wanted.kind == "b" or "int" in wanted.name:
+        if kind in "biu" or array.dtype == wanted:
+            narrow = array.astype(wanted)
+            if (changed := narrow.astype(np.int64 if wanted.kind == "V" else wanted) != array).any():
+                raise InputError(f"input {info.name!r} is {wanted}, which cannot hold {array[changed].flat[0]}")
+            return narrow
+    elif kind in "biuf" or "float" in array.dtype.name or kind == wanted.kind == "c":
+        with np.errstate(over="ignore"):
+            return array.astype(wanted)
+    found = array.dtype if kind != "O" or array.ndim else type(given).__name__
+    raise InputError(f"input {info.name!r} must be {'strings' if wanted.kind == 'O' else wanted}, not {found}")
+
+
+def hand_over(results: list[Any], copy: Callable[[np.ndarray], np.ndarray]) -> list[Any]:
+    """Results that the caller owns: writable, contiguous, and sharing memory with nothing else."""
+    owners: set[int] = set()
+
+    def own(result: Any) -> Any:
+        if isinstance(result, list):
+            return [own(item) for item in result]
+        if not isinstance(result, np.ndarray):
+            return result
+        owner = result
+        while isinstance(owner.base, np.ndarray):
+            owner = owner.base
+        flags = result.flags
+        # A small view would keep all of a large buffer alive.
+        if not (flags.writeable and flags.c_contiguous) or owner.nbytes > result.nbytes or id(owner) in owners:
+            return copy(result)
+        owners.add(id(owner))
+        return result
+
+    return [own(result) for result in results]

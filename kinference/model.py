@@ -1,0 +1,108 @@
+"""A loaded model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kinference.errors import InputError
+from kinference.feed import convert, hand_over
+from kinference.graph.signature import ValueInfo
+from kinference.plan import Plan, PlanStep
+
+if TYPE_CHECKING:
+    from kinference.engine import InferenceEngine
+    from kinference.loading import ModelFile
+
+_MOST_OTHER_PLANS = 8
+
+
+class Model:
+    """Made by `load`. Threads may share one, and it can be pickled and used after a fork."""
+
+    def __init__(self, engine: InferenceEngine, file: ModelFile) -> None:
+        self.engine = engine
+        self.inputs: list[ValueInfo] = list(file.inputs)
+        self.outputs: list[ValueInfo] = list(file.outputs)
+        self._file = file
+        self._output_positions = {info.name: position for position, info in enumerate(file.outputs)}
+        self._factory = engine.create_factory()
+        with file:
+            self._plan = Plan(engine, self._factory, file)
+            file.release_files()
+        self._other_plans: dict[tuple[tuple[str, ...], bool], Plan] = {}
+
+    @property
+    def threads(self) -> int:
+        return self.engine.thread_count()
+
+    @property
+    def operator_counts(self) -> dict[str, int]:
+        """How often the model's file uses each operator."""
+        return dict(self._plan.operator_counts)
+
+    def plan(self) -> list[PlanStep]:
+        """What a call runs, in order."""
+        return self._plan.steps()
+
+    def predict(self, feed: Mapping[str, Any], outputs: Iterable[str] | None = None) -> dict[str, Any]:
+        """Run the model. Returns the named outputs, or all, in the graph's order."""
+        fed, inputs = self._arguments(feed)
+        positions = None if outputs is None else self._positions(outputs)
+        plan = self._other_plan(fed, assuming=True) if fed else self._plan
+        sizes = plan.sizes(inputs)
+        if sizes is None:
+            plan = self._other_plan(fed, assuming=False)
+            sizes = plan.sizes(inputs)
+        with np.errstate(all="ignore"):
+            results = hand_over(plan.program(positions).run([*inputs, sizes]), self._factory.copy)
+        declared = self._file.outputs
+        chosen = declared if positions is None else [declared[position] for position in positions]
+        return {info.name: result for info, result in zip(chosen, results)}
+
+    def _arguments(self, feed: Mapping[str, Any]) -> tuple[tuple[str, ...], list[Any]]:
+        """The names of the initializers that the feed overrides, and the inputs in the plan's order."""
+        if not isinstance(feed, dict) and not isinstance(feed, Mapping):
+            raise InputError(f"the feed must be a dict from input names to values, not {type(feed).__name__}")
+        infos = self._file.inputs
+        overridden: list[ValueInfo] = []
+        if len(feed) != len(infos) or not all([info.name in feed for info in infos]):
+            overridden = [info for info in self._file.overridable if info.name in feed]
+            names = [info.name for info in infos + overridden]
+            if unknown := [name for name in feed if name not in names]:
+                raise InputError(f"the model has no input {unknown[0]!r}; its inputs are {_listed(infos)}")
+            if missing := [info for info in infos if info.name not in feed and not info.optional]:
+                raise InputError(f"the feed lacks {_listed(missing)}")
+        inputs = [convert(info, feed.get(info.name)) for info in infos + overridden]
+        return tuple([info.name for info in overridden]), inputs
+
+    def _positions(self, outputs: Iterable[str]) -> tuple[int, ...]:
+        if not isinstance(outputs, Iterable):
+            raise InputError(f"outputs must be a list of names, not {type(outputs).__name__}")
+        names = [outputs] if isinstance(outputs, str) else list(outputs)
+        for name in names:
+            if not isinstance(name, str) or name not in self._output_positions:
+                raise InputError(
+                    f"the model has no output {name!r}; its outputs are {_listed(self._file.outputs)}"
+                )
+        return tuple(sorted({self._output_positions[name] for name in names}))
+
+    def _other_plan(self, fed: tuple[str, ...], assuming: bool) -> Plan:
+        # Threads that race here each build a plan, which is harmless; a lock could be left held by a fork.
+        plan = self._other_plans.get((fed, assuming))
+        if plan is None:
+            plan = Plan(self.engine, self._factory, self._file, fed, assuming)
+            kept = self._other_plans if len(self._other_plans) < _MOST_OTHER_PLANS else {}
+            self._other_plans = {**kept, (fed, assuming): plan}
+        return plan
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Existing pickles name these classes and pass these arguments.
+        return Model, (self.engine, self._file)
+
+
+def _listed(infos: list[ValueInfo], most: int = 8) -> str:
+    names = ", ".join(repr(info.name) for info in infos[:most])
+    return f"{names} and {len(infos) - most} more" if len(infos) > most else names or "none"

@@ -1,0 +1,87 @@
+"""Chains of elementwise operators become one program: an Elementwise node, or a Linear's epilogue."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from kinference.graph import FUSED, Graph, Node, Value
+from kinference.ops.fused import BINARY_OPERATIONS, UNARY_OPERATIONS, ElementProgram
+from kinference.optimize.exactness import exact_values
+
+MOST_STEPS = 16
+MOST_INPUTS = 10
+_CORRECTLY_ROUNDED = {"Neg", "Abs", "Relu", "Sqrt", "Reciprocal", "RoundToHalf", *BINARY_OPERATIONS}
+
+
+@dataclass(eq=False)
+class _Chain:
+    nodes: list[Node]  # the last to run comes first
+    inputs: set[Value | None] = field(default_factory=set)
+    linear: Node | None = None
+
+
+def fuse_chains(graph: Graph) -> None:
+    exact = exact_values(graph)
+    for each in graph.graphs():
+        _fuse(each, exact)
+
+
+def _fuse(graph: Graph, exact: set[Value]) -> None:
+    # Going backwards, a node joins a chain if that chain holds all its readers.
+    readers: dict[Value, set[_Chain | None]] = defaultdict(set, {value: {None} for value in graph.outputs})
+    parts: list[Node | _Chain] = []
+    for node in reversed(graph.nodes):
+        chains = readers[node.outputs[0]]
+        chain = next(iter(chains)) if len(chains) == 1 and _is_full_size(node, chains) else None
+        if _is_elementwise(node, exact):
+            inputs = {*chain.inputs, *node.inputs} - {node.outputs[0]} if chain else set()
+            if chain and len(chain.nodes) < MOST_STEPS and len(inputs) <= MOST_INPUTS:
+                chain.nodes.append(node)
+                chain.inputs = inputs
+            else:
+                chain = _Chain([node], set(node.inputs))
+                parts.append(chain)
+        elif chain and chain.linear is None and (node.op, node.domain) == ("Linear", FUSED):
+            chain.linear, chain = node, None
+        else:
+            chain = None
+            parts.append(node)
+        for value in node.reads():
+            readers[value].add(chain)
+    graph.nodes = [part if isinstance(part, Node) else _fused(part) for part in reversed(parts)]
+
+
+def _is_elementwise(node: Node, exact: set[Value]) -> bool:
+    if node.domain not in ("", FUSED) or node.attributes not in ({}, {"approximate": "none"}):
+        return False
+    if node.op not in {1: UNARY_OPERATIONS, 2: BINARY_OPERATIONS}.get(len(node.inputs), ()):
+        return False
+    if len(node.outputs) != 1 or (node.outputs[0] in exact and node.op not in _CORRECTLY_ROUNDED):
+        return False
+    return all(value is not None and value.dtype == np.float32 for value in node.inputs)
+
+
+def _is_full_size(node: Node, chains: set[_Chain | None]) -> bool:
+    """False if the chain is known to broadcast the node's result, and so would compute it many times."""
+    (chain,) = chains
+    own, whole = node.outputs[0].shape, chain and chain.nodes[0].outputs[0].shape
+    if own is None or whole is None:
+        return True
+    return len(own) == len(whole) and all(a != 1 or b == 1 for a, b in zip(own, whole))
+
+
+def _fused(chain: _Chain) -> Node:
+    nodes, linear = chain.nodes[::-1], chain.linear
+    results = [node.outputs[0] for node in nodes]
+    read = [value for node in nodes for value in node.inputs if value not in results]
+    inputs = list(dict.fromkeys([*(linear.outputs if linear else ()), *read]))
+    places = {value: place for place, value in enumerate([*inputs, *results])}
+    program: ElementProgram = tuple((node.op, tuple(places[value] for value in node.inputs)) for node in nodes)
+    if linear is None:
+        return Node("Elementwise", inputs, results[-1:], {"program": program}, FUSED, name=nodes[-1].name)
+    return Node(
+        "Linear", [*linear.inputs, *inputs[1:]], results[-1:], {"epilogue": program}, FUSED, name=linear.name
+    )

@@ -1,0 +1,143 @@
+"""A graph that is optimized and bound, with the conditions under which it is right."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from kinference.errors import UnsupportedError
+from kinference.execution import OperatorFactory, Program, find_definition
+from kinference.execution.registry import qualified_name
+from kinference.graph import FUSED, Dim, Facts, Graph, Node, Size, Value
+from kinference.graph.signature import ValueInfo
+
+if TYPE_CHECKING:
+    from kinference.engine import InferenceEngine
+    from kinference.loading import ModelFile
+
+_MOST_NARROWINGS = 32
+
+
+@dataclass(frozen=True)
+class PlanStep:
+    """One step of a plan. `kernel` is "portable" or names a native kernel; `depth` counts enclosing subgraphs."""
+
+    op: str
+    kernel: str
+    detail: str
+    inputs: list[str]
+    outputs: list[str]
+    depth: int
+
+
+class Plan:
+    """If `assuming`, axes of one name are taken to be equal, and passes may add guards of their own."""
+
+    def __init__(
+        self,
+        engine: InferenceEngine,
+        factory: OperatorFactory,
+        file: ModelFile,
+        fed: Collection[str] = (),
+        assuming: bool = True,
+    ) -> None:
+        graph = file.graph(fed)
+        self.operator_counts = _checked_operators(graph)
+        self._facts = Facts(assuming)
+        self._names: list[str] = []
+        self._sources: list[tuple[int, int]] = []  # the input and axis that give each symbol its size
+        self._repeats: list[tuple[int, int, int]] = []  # other axes that must have a symbol's size
+        infos = file.inputs + [info for info in file.overridable if info.name in fed]
+        if engine.optimizes:
+            for position, (value, info) in enumerate(zip(graph.inputs, infos)):
+                if info.kind == "tensor" and not info.optional and info.shape is not None:
+                    value.shape = tuple(self._dim(info, position, axis) for axis in range(len(info.shape)))
+        feed_sizes = Value("sizes of the feed")
+        engine.optimize(graph, self._facts, feed_sizes, file.outputs)
+        graph.inputs.append(feed_sizes)
+        factory.prepare(graph)
+        self._program = Program(graph, factory)
+        self._narrowed: dict[tuple[int, ...], Program] = {}
+
+    def _dim(self, info: ValueInfo, position: int, axis: int) -> Dim:
+        declared = (info.shape or ())[axis]
+        if isinstance(declared, int):
+            return declared
+        if self._facts.may_assume and declared in self._names:
+            symbol = self._names.index(declared)  # type: ignore[arg-type]
+            self._repeats.append((position, axis, symbol))
+            return Size.symbol(symbol)
+        self._names.append(declared or f"{info.name}[{axis}]")
+        self._sources.append((position, axis))
+        return Size.symbol(len(self._names) - 1)
+
+    def sizes(self, inputs: Sequence[Any]) -> tuple[int, ...] | None:
+        """The sizes that the symbols stand for, or None if these inputs fail a guard."""
+        sizes = tuple([inputs[position].shape[axis] for position, axis in self._sources])
+        for position, axis, symbol in self._repeats:
+            if inputs[position].shape[axis] != sizes[symbol]:
+                return None
+        return sizes if self._facts.hold_for(sizes) else None
+
+    def program(self, outputs: tuple[int, ...] | None) -> Program:
+        """The program for the outputs at these positions, or for all."""
+        if outputs is None:
+            return self._program
+        program = self._narrowed.get(outputs)
+        if program is None:
+            kept = self._narrowed if len(self._narrowed) < _MOST_NARROWINGS else {}
+            program = self._program.narrowed(outputs)
+            self._narrowed = {**kept, outputs: program}
+        return program
+
+    def steps(self) -> list[PlanStep]:
+        return list(self._steps(self._program, 0))
+
+    def _steps(self, program: Program, depth: int) -> Iterator[PlanStep]:
+        for node, operator in zip(program.graph.nodes, program.operators):
+            inputs = [self._describe(value) for value in node.inputs if value is not None]
+            outputs = list(map(self._describe, node.outputs))
+            yield PlanStep(node.op, operator.kernel, _detail(node), inputs, outputs, depth)
+            for body in operator.bodies.values():
+                yield from self._steps(body, depth + 1)
+
+    def _describe(self, value: Value) -> str:
+        if value.shape is None:
+            return "?" if value.dtype is None else f"{value.dtype}[...]"
+        dims = (dim.describe(self._names) if isinstance(dim, Size) else str(dim) for dim in value.shape)
+        return f"{value.dtype}[{', '.join(dims)}]"
+
+
+def _checked_operators(graph: Graph) -> dict[str, int]:
+    """How often each operator occurs. Names all that are unsupported at once."""
+    counts: dict[str, int] = {}
+    defined, unsupported = [], set()
+    for node in graph.walk():
+        name = f"{node.domain}.{node.op}" if node.domain else node.op
+        counts[name] = counts.get(name, 0) + 1
+        # The fused operators trust the optimizer that writes them, so a file may not use them.
+        if node.domain != FUSED and (definition := find_definition(node)):
+            defined.append((definition, node))
+        else:
+            unsupported.add(qualified_name(node))
+    if unsupported:
+        raise UnsupportedError(f"the model uses unsupported operators: {', '.join(sorted(unsupported))}")
+    for definition, node in defined:
+        definition.check(node)
+    return counts
+
+
+def _detail(node: Node) -> str:
+    attributes = node.attributes
+    if node.domain != FUSED:
+        return ""
+    if node.op == "Norm":
+        return "layer" if attributes["centered"] else "rms"
+    parts = [op for op, _ in attributes.get("program") or attributes.get("epilogue") or ()]
+    if node.op == "Linear":
+        parts = ["bias"] * (node.inputs[1] is not None) + parts
+    if node.op == "Attention":
+        parts += ["mask"] * any(node.inputs[3:]) + ["causal"] * (attributes.get("causal", "no") != "no")
+        parts += [f"groups of {attributes['groups']}"] if attributes.get("groups", 1) > 1 else []
+    return ", ".join(parts)

@@ -1,0 +1,83 @@
+"""Builds the Cython modules, and the block kernels once for each instruction set of the target CPU."""
+
+import os
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from glob import glob
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+AVX2 = ["-mavx2", "-mfma", "-mf16c"]
+AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
+
+# Table name: (header in csrc/simd, compiler flags). csrc/dispatch.c says which of them a CPU can run.
+X86 = {"avx2": ("avx2", AVX2), "avx512": ("avx512", AVX512)}
+ARM = {"neon": ("neon", [])}
+PLATFORM = sysconfig.get_platform()
+INSTRUCTION_SETS = {
+    "generic": ("generic", []),
+    **(X86 if PLATFORM.endswith("x86_64") else ARM if PLATFORM.endswith(("aarch64", "arm64")) else {}),
+}
+
+# No contraction: a result must not depend on where the compiler chose to fuse a multiply with an add.
+FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-wrapv", "-fvisibility=hidden"]
+C_FILES = glob("csrc/**/*.[ch]", recursive=True)
+RUNTIME = "kinference.cpu.runtime"
+
+
+class BuildWithKernels(build_ext):
+    def finalize_options(self) -> None:
+        super().finalize_options()
+        self.parallel = self.parallel or os.cpu_count()
+
+    def build_extensions(self) -> None:
+        system = self.compiler.compile(["csrc/system.c"], output_dir=self.build_temp, extra_postargs=FLAGS)
+        with ThreadPoolExecutor(self.parallel) as pool:
+            kernels = list(pool.map(self.compile_kernels, INSTRUCTION_SETS))
+        for extension in self.extensions:
+            extension.extra_objects = system + kernels if extension.name == RUNTIME else system
+        super().build_extensions()
+
+    def compile_kernels(self, name: str) -> str:
+        header, flags = INSTRUCTION_SETS[name]
+        (built,) = self.compiler.compile(
+            ["csrc/kernels.c"],
+            output_dir=os.path.join(self.build_temp, name),
+            macros=[("KI_TABLE", f"ki_{name}"), ("KI_SIMD", f'"simd/{header}.h"')],
+            extra_postargs=[*FLAGS, *flags],
+        )
+        return built
+
+
+def cython_module(source: str) -> Extension:
+    name = ".".join(Path(source).with_suffix("").parts)
+    openmp = ["-fopenmp"] if name == RUNTIME else []
+    return Extension(
+        name,
+        [source, "csrc/dispatch.c"] if name == RUNTIME else [source],
+        include_dirs=["csrc", numpy.get_include()],
+        depends=C_FILES if name == RUNTIME else ["csrc/kernels.h", "csrc/system.c"],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+        extra_compile_args=[*FLAGS, *openmp],
+        extra_link_args=openmp,
+    )
+
+
+setup(
+    cmdclass={"build_ext": BuildWithKernels},
+    ext_modules=cythonize(
+        [cython_module(source) for source in sorted(glob("kinference/**/*.pyx", recursive=True))],
+        build_dir="build/cython",
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": False,
+            "wraparound": False,
+            "cdivision": True,
+            "auto_pickle": False,
+        },
+    ),
+)
