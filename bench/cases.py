@@ -61,8 +61,8 @@ class Sentences:
 
     def work(self, sentences: Path | None) -> Work:
         if sentences is None:
-            # News sentences average some 27 word pieces, with a long tail.
-            lengths = np.random.default_rng(0).gamma(4, 6.75, self.count).clip(4, 128).astype(int).tolist()
+            # News sentences average some 24 word pieces, with a long tail.
+            lengths = np.random.default_rng(0).gamma(4, 6, self.count).clip(4, 128).astype(int).tolist()
             sequences, kind = _random_tokens(self.model, lengths), "random sequences"
         else:
             lines = [line for line in sentences.read_text("utf-8-sig").splitlines() if line.strip()]
