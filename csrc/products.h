@@ -1,23 +1,30 @@
 /* The tiles of matrix products. Every element is summed in the order of the depth, whatever its tile. */
 
-/* `rows` and `vectors` are constants in each copy, so the sums stay in registers. */
-INLINE void multiply_sized(const ki_tile *tile, const int rows, const int vectors) {
+/* Adds the whole depth to the sums, prefetching `lines` cache lines at every step. */
+INLINE void accumulate_tile(vf sums[TILE_ROWS][TILE_VECTORS], const ki_tile *tile, const int rows,
+                            const int vectors, const int lines) {
     const float *a = tile->a, *b = tile->b, *end = a + tile->depth;
     const ptrdiff_t a_stride = tile->a_stride, b_stride = tile->b_stride, prefetch_step = tile->prefetch_step;
     const char *prefetch = tile->prefetch;
-    vf sums[TILE_ROWS][TILE_VECTORS];
-    UNROLL for (int i = 0; i < rows; i++)
-        UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = vf_set(0);
-
     for (; a < end; a++, b += b_stride, prefetch += prefetch_step) {
         vf right[TILE_VECTORS];
         UNROLL for (int j = 0; j < vectors; j++) right[j] = vf_load(b + j * LANES);
-        __builtin_prefetch(prefetch, 0, 2);
+        UNROLL for (int j = 0; j < lines; j++) __builtin_prefetch(prefetch + 64 * j, 0, 2);
         UNROLL for (int i = 0; i < rows; i++) {
             vf left = vf_set(a[i * a_stride]);
             UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = vf_fma(left, right[j], sums[i][j]);
         }
     }
+}
+
+/* `rows` and `vectors` are constants in each copy, so the sums stay in registers. */
+INLINE void multiply_sized(const ki_tile *tile, const int rows, const int vectors) {
+    enum { PANEL_LINES = (TILE_VECTORS * sizeof(vf) + 63) / 64 };
+    vf sums[TILE_ROWS][TILE_VECTORS];
+    UNROLL for (int i = 0; i < rows; i++)
+        UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = vf_set(0);
+    if (PANEL_LINES > 1 && tile->prefetch_step > 64) accumulate_tile(sums, tile, rows, vectors, PANEL_LINES);
+    else accumulate_tile(sums, tile, rows, vectors, 1);
 
     const float *bias = tile->bias;
     const ptrdiff_t c_stride = tile->c_stride;

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kinference.errors import InputError
+from kinference.errors import ExecutionError, InputError
 from kinference.feed import convert, hand_over
 from kinference.graph.signature import ValueInfo
 from kinference.plan import Plan, PlanStep
@@ -27,6 +27,7 @@ class Model:
         self.inputs: list[ValueInfo] = list(file.inputs)
         self.outputs: list[ValueInfo] = list(file.outputs)
         self._file = file
+        self._input_names = {info.name for info in file.inputs}
         self._output_positions = {info.name: position for position, info in enumerate(file.outputs)}
         self._factory = engine.create_factory()
         with file:
@@ -53,14 +54,21 @@ class Model:
         positions = None if outputs is None else self._positions(outputs)
         plan = self._other_plan(fed, assuming=True) if fed else self._plan
         sizes = plan.sizes(inputs)
-        if sizes is None:
-            plan = self._other_plan(fed, assuming=False)
-            sizes = plan.sizes(inputs)
-        with np.errstate(all="ignore"):
-            results = hand_over(plan.program(positions).run([*inputs, sizes]), self._factory.copy)
+        if sizes is not None:
+            results = self._run(plan, positions, inputs, sizes)
+        else:
+            general = self._other_plan(fed, assuming=False)
+            try:
+                results = self._run(general, positions, inputs, general.sizes(inputs))
+            except ExecutionError as error:
+                raise InputError(f"{plan.failed_guard(inputs)}: {error}") from error
         declared = self._file.outputs
         chosen = declared if positions is None else [declared[position] for position in positions]
         return {info.name: result for info, result in zip(chosen, results)}
+
+    def _run(self, plan: Plan, positions: tuple[int, ...] | None, inputs: list[Any], sizes: Any) -> list[Any]:
+        with np.errstate(all="ignore"):
+            return hand_over(plan.program(positions).run([*inputs, sizes]), self._factory.copy)
 
     def _arguments(self, feed: Mapping[str, Any]) -> tuple[tuple[str, ...], list[Any]]:
         """The names of the initializers that the feed overrides, and the inputs in the plan's order."""
@@ -68,7 +76,7 @@ class Model:
             raise InputError(f"the feed must be a dict from input names to values, not {type(feed).__name__}")
         infos = self._file.inputs
         overridden: list[ValueInfo] = []
-        if len(feed) != len(infos) or not all([info.name in feed for info in infos]):
+        if len(feed) != len(infos) or not feed.keys() >= self._input_names:
             overridden = [info for info in self._file.overridable if info.name in feed]
             names = [info.name for info in infos + overridden]
             if unknown := [name for name in feed if name not in names]:

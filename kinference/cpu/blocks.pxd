@@ -60,6 +60,21 @@ cdef extern from "system.h" nogil:
     void ki_restore_float_mode(unsigned)
 
 
+cdef extern from * nogil:
+    """
+    #define prefetch_line(address) __builtin_prefetch(address, 0, 2)
+    """
+    void prefetch_line(const void* address)
+
+
+cdef inline void prefetch_rows(const float* data, Py_ssize_t stride, Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
+    """Start fetching short rows a stride apart, which the hardware does not foresee."""
+    cdef Py_ssize_t row, column
+    for row in range(rows):
+        for column from 0 <= column < columns by 16:
+            prefetch_line(data + row * stride + column)
+
+
 cdef inline Py_ssize_t pieces(Py_ssize_t total, Py_ssize_t piece) noexcept nogil:
     return (total + piece - 1) // piece
 

@@ -13,7 +13,7 @@ cimport numpy as cnp
 from libc.string cimport memcpy
 
 from kinference.cpu.blocks cimport (
-    Block, Kernels, Tile, block_length, ki_flush_denormals, ki_restore_float_mode, pieces
+    Block, Kernels, Tile, block_length, ki_flush_denormals, ki_restore_float_mode, pieces, prefetch_rows
 )
 from kinference.cpu.buffers cimport new_floats
 from kinference.cpu.elementwise cimport BlockProgram, Code, interpret
@@ -27,7 +27,7 @@ from kinference.cpu.walks cimport (
 cnp.import_array()
 
 cdef Py_ssize_t[16] T
-T[:8] = [256, 96, 1024, 288, 16, 16, 4, 1536]
+T[:13] = [256, 96, 1024, 288, 16, 16, 4, 1536, 192, 1, 1, 64, 1]
 def tune(int i, v):
     T[i] = v
 
@@ -47,7 +47,9 @@ cdef struct Product:
     const Code* epilogue
     Block operands[MOST_OPERANDS]  # the epilogue's inputs; the first stands for the product
     Source source
-    Py_ssize_t block, tiles, chunks, panels, groups
+    Py_ssize_t block, tiles, chunks, panels, groups, tasks, team
+    const float* next_weights
+    Py_ssize_t next_depth, next_panels
 
 
 cdef struct Share:
@@ -56,6 +58,8 @@ cdef struct Share:
     Matrix b
     float* c
     Py_ssize_t first_tile, stop_tile, first_panel, stop_panel
+    const float* next_panel
+    Py_ssize_t next_depth
 
 
 cdef void finish_tile(const Product* job, const Tile* tile, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
@@ -72,7 +76,7 @@ cdef void multiply_block(const Product* job, const Share* share, Py_ssize_t at, 
     """Add the block of the depth that starts at `at` to a task's part of the product."""
     cdef const Kernels* kernels = job.kernels
     cdef Py_ssize_t width = kernels.tile_columns, depth = min(job.block, job.depth - at)
-    cdef Py_ssize_t panel, index, row, column, tiles = share.stop_tile - share.first_tile
+    cdef Py_ssize_t i, panel, index, row, column, tiles = share.stop_tile - share.first_tile
     cdef bint last = at + depth == job.depth
     cdef Tile tile
     tile.a_stride, tile.c_stride, tile.depth, tile.accumulate = job.a_stride, job.columns, depth, at > 0
@@ -88,12 +92,13 @@ cdef void multiply_block(const Product* job, const Share* share, Py_ssize_t at, 
                 at + row, panel * width, min(depth - row, 16), min(width, job.columns - panel * width),
             )
 
-    # What follows a packed block is the panel's next block, or the first of the next group's panel.
-    cdef Py_ssize_t ahead = depth * width, ahead_depth = min(job.block, job.depth - at - depth)
+    # What follows a packed block is the panel's next block, or the first block of the thread's next task.
+    cdef const float* ahead = share.b.data + (share.first_panel * job.depth + at + depth) * width
+    cdef Py_ssize_t ahead_stride = job.depth * width, ahead_depth = min(job.block, job.depth - at - depth)
     if last:
-        ahead = ((share.stop_panel - share.first_panel) * job.depth - at) * width
-        ahead_depth = min(job.block, job.depth)
-    tile.prefetch_step = min(pieces(4 * width * ahead_depth, depth * tiles), 64) if job.source == PACKED else 0
+        ahead, ahead_stride = share.next_panel, share.next_depth * width
+        ahead_depth = min(block_length(share.next_depth), share.next_depth)
+    tile.prefetch_step = min(pieces(4 * width * ahead_depth, depth * tiles), T[8]) if job.source == PACKED else 0
 
     for index in range(share.first_tile, share.stop_tile):
         row = index * job.rows // job.tiles
@@ -106,13 +111,19 @@ cdef void multiply_block(const Product* job, const Share* share, Py_ssize_t at, 
             tile.bias = job.bias + column if last and job.bias else NULL
             if job.source == PACKED:
                 tile.b, tile.b_stride = share.b.data + (panel * job.depth + at) * width, width
-                tile.prefetch = <const char*>(tile.b + ahead) + (index - share.first_tile) * depth * tile.prefetch_step
+                tile.prefetch = <const char*>(ahead + (panel - share.first_panel) * ahead_stride) + (index - share.first_tile) * depth * tile.prefetch_step
             elif panel >= packed_from:
                 tile.b, tile.b_stride = scratch + (panel - packed_from) * depth * width, width
                 tile.prefetch = <const char*>tile.b
             else:
                 tile.b, tile.b_stride = share.b.data + at * share.b.row_stride + column, share.b.row_stride
                 tile.prefetch = <const char*>tile.b
+            if T[10] and job.source != IN_PLACE:
+                prefetch_rows(tile.c, tile.c_stride, tile.rows, tile.columns)
+                if last and job.epilogue:
+                    for i in range(1, job.epilogue.inputs):
+                        if job.operands[i].step and job.operands[i].stride:
+                            prefetch_rows(job.operands[i].data + row * job.operands[i].stride + column, job.operands[i].stride, tile.rows, tile.columns)
             kernels.multiply(&tile)
             if last and job.epilogue:
                 finish_tile(job, &tile, row, column)
@@ -141,6 +152,13 @@ cdef void multiply_share(const void* data, Py_ssize_t index, char* scratch) noex
     share.c = job.c + matrix * job.rows * job.columns
     share.first_tile, share.stop_tile = chunk * job.tiles // job.chunks, (chunk + 1) * job.tiles // job.chunks
     share.first_panel, share.stop_panel = group * job.panels // job.groups, (group + 1) * job.panels // job.groups
+    cdef Py_ssize_t member = ((index + 1) * job.team + job.tasks - 1) // job.tasks - 1
+    if job.source == PACKED:
+        share.next_depth = job.depth
+        share.next_panel = share.b.data + share.stop_panel % job.panels * job.depth * job.kernels.tile_columns
+        if T[9] and job.next_weights and index + 1 == job.tasks * (member + 1) // job.team:
+            share.next_depth = job.next_depth
+            share.next_panel = job.next_weights + (job.next_panels * member // job.team if job.chunks == 1 else 0) * job.next_depth * job.kernels.tile_columns
     cdef unsigned mode = ki_flush_denormals()
     if job.source == DOTS:
         multiply_by_dots(job, &share)
@@ -159,7 +177,7 @@ cdef int run_product(Product* job, int threads) except -1:
     job.tiles, job.panels = pieces(job.rows, job.kernels.tile_rows), pieces(job.columns, width)
     job.block = block_length(job.depth)
     if job.source == PACKED:
-        chunk_rows, group_columns = T[0], T[1] if job.rows > 64 else width
+        chunk_rows, group_columns = T[0], T[1] if job.rows > T[11] else width
     elif job.source == PACK:
         chunk_rows, group_columns = T[2], T[3]
     else:
@@ -175,6 +193,8 @@ cdef int run_product(Product* job, int threads) except -1:
         if job.source != DOTS and matrices * job.chunks * job.groups < 4 * team and (matrices * job.chunks * job.groups) % team:
             job.chunks = min(job.tiles, job.chunks * team)
     cdef Py_ssize_t scratch_panels = pieces(job.panels, job.groups) if job.source == PACK else job.source == IN_PLACE
+    job.tasks = matrices * job.chunks * job.groups
+    job.team = min(team, job.tasks)
     return parallel_for(
         multiply_share, job, matrices * job.chunks * job.groups, team, nanoseconds,
         4 * scratch_panels * job.block * width,
@@ -238,6 +258,10 @@ cdef class Linear:
 
         job.kernels, job.source = self.weights.kernels, PACKED
         job.batch.rank = 0
+        job.next_weights = NULL
+        if self.weights.successor is not None:
+            job.next_weights, job.next_depth = self.weights.successor.data, self.weights.successor.depth
+            job.next_panels = pieces(self.weights.successor.columns, job.kernels.tile_columns)
         job.batch.data[0], job.batch.data[1] = a.data, <char*>self.weights.data
         job.depth, job.columns = self.weights.depth, self.weights.columns
         job.rows, job.a_stride, job.c = cnp.PyArray_SIZE(a) // job.depth, rows.stride, <float*>out.data

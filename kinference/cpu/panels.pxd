@@ -4,6 +4,7 @@ from kinference.cpu.blocks cimport Kernels
 cdef class Panels:
     cdef const Kernels* kernels
     cdef object memory
+    cdef public Panels successor  # the matrix that the model multiplies by next
     cdef float* data
     cdef readonly Py_ssize_t depth, columns
 

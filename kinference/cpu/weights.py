@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import TypeAlias
 
 import numpy as np
@@ -32,7 +33,7 @@ class WeightStore:
         import hashlib
 
         array = np.ascontiguousarray(value.array())
-        key = array.shape, hashlib.sha256(array).digest()
+        key = array.shape, hashlib.sha256(array.data).digest()
         return self._small.setdefault(key, Weight.of(StoredTensor.of(array)))
 
     def pack(self, wanted: Iterable[Matrices]) -> None:
@@ -42,6 +43,8 @@ class WeightStore:
         sizes = [packed_bytes(*shape) for shape in shapes]
         memory = np.split(lasting_bytes(sum(sizes)), np.cumsum(sizes))
         packed = {matrices: Panels(*shape, own) for matrices, shape, own in zip(new, shapes, memory)}
+        for panels, successor in pairwise(packed.values()):
+            panels.successor = successor
         placed = [place for matrices, panels in packed.items() for place in _placed(matrices, panels)]
         self._run([partial(_fill, *place) for place in placed])
         for weight, panels, column in placed:

@@ -67,6 +67,11 @@ class Size:
     def __hash__(self) -> int:
         return self._hash
 
+    def sides(self) -> tuple[Dim, Dim]:
+        """The polynomials low and high, without negative terms, for which this one is high - low."""
+        high = _collect({monomial: max(coefficient, 0) for monomial, coefficient in self.terms.items()})
+        return high - self, high
+
     def describe(self, names: Sequence[str] = ()) -> str:
         def name(symbol: int) -> str:
             return "?" if symbol < 0 else names[symbol] if symbol < len(names) else f"s{symbol}"

@@ -77,6 +77,8 @@ class _Builder:
         self._tensors = tensors
         # domain as written -> the domain's usual name, and its version
         self._opsets = {text(each.domain): (each.domain, each.version) for each in model.opset_import}
+        # onnxruntime's tools write its operators without importing their domain, which has one version.
+        self._opsets.setdefault("com.microsoft", ("com.microsoft", 1))
         if standard := self._opsets.get("") or self._opsets.get("ai.onnx"):
             self._opsets[""] = self._opsets["ai.onnx"] = ("", standard[1])
         self._decoded_constants: dict[bytes, Value] = {}

@@ -159,7 +159,7 @@ def _split_heads(graph: Rewriter, node: Node) -> Value | None:
 def _merged_heads(graph: Rewriter, node: Node) -> Value | None:
     by_token = first(node)
     by_head = _heads_first(graph, by_token)
-    attention = by_head and graph.sole_producer(by_head, "Attention", FUSED)
+    attention = graph.sole_producer(by_head, "Attention", FUSED)
     if attention is None or graph.readers(by_token) > 1 or not _splits_last_axis(node.outputs[0], by_token):
         return None
     return graph.emit_fused("Attention", *attention.inputs, **{**attention.attributes, "merge": True})

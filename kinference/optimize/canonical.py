@@ -82,7 +82,7 @@ def _merged_transposes(graph: Rewriter, node: Node) -> Value | None:
     if list(order) == sorted(order):
         return first(node)
     inner = graph.producer(first(node), "Transpose")
-    inner_order = inner and permutation(inner)
+    inner_order = permutation(inner) if inner else None
     if inner is None or inner_order is None:
         return None
     return graph.emit("Transpose", first(inner), perm=tuple(inner_order[axis] for axis in order))

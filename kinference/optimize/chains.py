@@ -35,7 +35,9 @@ def _fuse(graph: Graph, exact: set[Value]) -> None:
     parts: list[Node | _Chain] = []
     for node in reversed(graph.nodes):
         chains = readers[node.outputs[0]]
-        chain = next(iter(chains)) if len(chains) == 1 and _is_full_size(node, chains) else None
+        chain = next(iter(chains)) if len(chains) == 1 else None
+        if chain and _is_broadcast(node.outputs[0], chain.nodes[0].outputs[0]):
+            chain = None
         if _is_elementwise(node, exact):
             inputs = {*chain.inputs, *node.inputs} - {node.outputs[0]} if chain else set()
             if chain and len(chain.nodes) < MOST_STEPS and len(inputs) <= MOST_INPUTS:
@@ -64,13 +66,11 @@ def _is_elementwise(node: Node, exact: set[Value]) -> bool:
     return all(value is not None and value.dtype == np.float32 for value in node.inputs)
 
 
-def _is_full_size(node: Node, chains: set[_Chain | None]) -> bool:
-    """False if the chain is known to broadcast the node's result, and so would compute it many times."""
-    (chain,) = chains
-    own, whole = node.outputs[0].shape, chain and chain.nodes[0].outputs[0].shape
-    if own is None or whole is None:
-        return True
-    return len(own) == len(whole) and all(a != 1 or b == 1 for a, b in zip(own, whole))
+def _is_broadcast(part: Value, whole: Value) -> bool:
+    """Whether a chain that ends in `whole` is known to repeat `part`, and so would compute it many times."""
+    if part.shape is None or whole.shape is None:
+        return False
+    return part.rank != whole.rank or any(a == 1 and b != 1 for a, b in zip(part.shape, whole.shape))
 
 
 def _fused(chain: _Chain) -> Node:

@@ -9,7 +9,7 @@ import numpy as np
 
 from kinference.execution.executor import as_outputs
 from kinference.execution.registry import Definition
-from kinference.graph import Node, Size, Value, Weight
+from kinference.graph import Node, Value, Weight, product
 
 MOST_GROWTH_A_NODE = 1 << 20  # bytes by which one node's results may exceed its inputs
 MOST_GROWTH = 1 << 26  # and all nodes' together
@@ -17,7 +17,7 @@ MOST_GROWTH = 1 << 26  # and all nodes' together
 
 class Folder:
     def __init__(self) -> None:
-        self._growth = 0
+        self._growth = 0.0
 
     def fold(self, node: Node, definition: Definition, keywords: dict[str, Any]) -> list[Value] | None:
         """The node's outputs as constants, or None if it has to run with the model."""
@@ -47,9 +47,8 @@ class Folder:
 
 
 def _bytes(value: Value) -> float:
-    if value.dtype is None or value.shape is None or any(isinstance(dim, Size) for dim in value.shape):
-        return math.inf
-    return value.dtype.itemsize * math.prod(value.shape)  # type: ignore[arg-type]
+    count = None if value.shape is None else product(value.shape)
+    return value.dtype.itemsize * count if value.dtype is not None and isinstance(count, int) else math.inf
 
 
 def _weight_view(node: Node, keywords: dict[str, Any]) -> Value | None:

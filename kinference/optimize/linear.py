@@ -21,7 +21,7 @@ def _constant_product(graph: Rewriter, node: Node) -> Value | None:
 
 def _bias(graph: Rewriter, node: Node) -> Value | None:
     for product, other in (node.inputs, node.inputs[::-1]):
-        linear = product and graph.sole_producer(product, "Linear", FUSED)
+        linear = graph.sole_producer(product, "Linear", FUSED)
         if linear is None or linear.inputs[1] is not None:
             continue
         x, _, weight = linear.inputs

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from itertools import permutations
 from typing import TypeAlias
@@ -112,7 +112,7 @@ def products(*factors: Pattern | float) -> list[Operation]:
     return [op("Mul", op("Mul", factors[a], factors[b]), factors[c]) for a, b, c in orders]
 
 
-def any_of(patterns: list[Operation]) -> Pattern:
+def any_of(patterns: Sequence[Pattern]) -> Pattern:
     return reduce(Pattern.__or__, patterns)
 
 

@@ -72,9 +72,9 @@ class Rewriter:
         node = self._producers.get(value)  # type: ignore[arg-type]
         return node if node is not None and node.op == op and node.domain == domain else None
 
-    def sole_producer(self, value: Value, op: str, domain: str = "") -> Node | None:
+    def sole_producer(self, value: Value | None, op: str, domain: str = "") -> Node | None:
         """Like `producer`, if a rule that absorbs the node would leave no reader to run it for."""
-        return self.producer(value, op, domain) if self.readers(value) <= 1 else None
+        return self.producer(value, op, domain) if value and self.readers(value) <= 1 else None
 
     def readers(self, value: Value) -> int:
         return self._readers[value]

@@ -87,7 +87,7 @@ def _apply(facts: Facts, node: Node, definition: Definition, keywords: dict[str,
     if node.op == "Cast" and node.outputs[0].dtype != bool:
         return operands[0]
     if node.op == "ReduceProd" and node.outputs[0].shape in ((), (1,)):
-        return np.array(product(operands[0].flat), object).reshape(node.outputs[0].shape)  # type: ignore[arg-type]
+        return np.array(product(operands[0].flat), object).reshape(node.outputs[0].shape)
     return None
 
 

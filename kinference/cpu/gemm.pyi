@@ -1,0 +1,12 @@
+import numpy as np
+
+from kinference.cpu.elementwise import BlockProgram
+from kinference.cpu.panels import Panels
+
+class Linear:
+    def __init__(
+        self, weights: Panels, bias: np.ndarray | None, epilogue: BlockProgram | None, threads: int
+    ) -> None: ...
+    def __call__(self, x: np.ndarray, *others: np.ndarray) -> np.ndarray: ...
+
+def matmul(threads: int, left: np.ndarray, right: np.ndarray, out: np.ndarray | None = None) -> np.ndarray: ...

@@ -1,0 +1,9 @@
+import numpy as np
+
+def softmax(threads: int, x: np.ndarray) -> np.ndarray: ...
+
+class Norm:
+    def __init__(self, epsilon: float, centered: bool, threads: int) -> None: ...
+    def __call__(
+        self, x: np.ndarray, scale: np.ndarray | None = None, bias: np.ndarray | None = None
+    ) -> np.ndarray: ...
