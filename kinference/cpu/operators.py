@@ -59,7 +59,9 @@ def _linear(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) ->
     others = rest[options["weights"] :]
     epilogue = BlockProgram(options["epilogue"], 1 + len(others), factory.threads) if options["epilogue"] else None
     panels = factory.weights.panels(factory.matrices(node))
-    return Operator(Linear(panels, bias.array() if bias else None, epilogue, factory.threads), [x, *others], "packed gemm")
+    return Operator(
+        Linear(panels, bias.array() if bias else None, epilogue, factory.threads), [x, *others], "packed gemm"
+    )
 
 
 def _matmul(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -> Operator | None:
