@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 import kinference as ki
 from kinference.cli.display import duration, table, value_type
@@ -63,6 +64,10 @@ def bench(
         return
     if len(subjects) != 1:
         raise click.UsageError("bench takes one MODEL, or --matmul and sizes")
+
+    for option in ("batch", "tokens"):
+        if texts and click.get_current_context().get_parameter_source(option) is ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"--{option} sizes generated inputs, and --text sets its own size")
 
     (source,) = subjects
     counts: Sequence[int | None] = threads or (None,)

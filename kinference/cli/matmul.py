@@ -48,8 +48,10 @@ def compare_matmul(
     from threadpoolctl import threadpool_limits
 
     from kinference import kernels
-    from kinference.cpu.machine import default_threads
+    from kinference.cpu.machine import default_threads, team
 
+    # NumPy gets no more threads than kinference would use.
+    counts = list(dict.fromkeys(map(team, thread_counts))) if thread_counts else [default_threads().value]
     if core_type := os.environ.get("OPENBLAS_CORETYPE"):
         click.echo(f"note: OPENBLAS_CORETYPE={core_type} may keep NumPy from its fastest kernels", err=True)
     click.echo(_ROW.format("NxKxM", "threads", "engine", "median", "spread", "GFLOP/s", "error", "vs NumPy"))
@@ -57,7 +59,7 @@ def compare_matmul(
         a, b = operands(size)
         exact = exact_product(a, b)
         out = np.empty(exact.shape, np.float32)  # shared and reused, so that neither is timed on page faults
-        for threads in thread_counts or [default_threads().value]:
+        for threads in counts:
             calls = {
                 "kinference": partial(kernels.matmul, a, b, precision=precision, out=out, threads=threads),
                 "numpy": partial(np.matmul, a, b, out=out),

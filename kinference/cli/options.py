@@ -72,8 +72,8 @@ feed_options = _together(
         "files",
         metavar="[NAME=]FILE",
         multiple=True,
-        help="A .npy, .npz, .pb or .json file. An .npz or a JSON object names its own inputs; "
-        "other files without NAME= feed the model's inputs in order.",
+        help="A .npy, .npz, .pb or .json file. Without NAME=, the names inside the file count, "
+        "and values with no name feed the model's inputs in order.",
     ),
     click.option("--text", "texts", multiple=True, help="Text to tokenize. Repeat it for a padded batch."),
     click.option(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from kinference.cli.feeds import Feed, token_feed
 from kinference.cli.tokenizing import tokenize
 from kinference.errors import InputError
 from kinference.graph.signature import ValueInfo
+from kinference.loading import companion_file
+from kinference.loading.data import tensor_name
 
 
 def read_feed(
@@ -23,6 +26,8 @@ def read_feed(
     """What the user gave, and no more. Files win over what the texts imply, so a mask can be supplied."""
     from_files = read_files(inputs, files)
     if not texts:
+        if tokenizer is not None:
+            raise InputError("--tokenizer needs --text")
         return from_files
     return token_feed(inputs, tokenize(_tokenizer_file(source, tokenizer), texts)) | from_files
 
@@ -43,10 +48,16 @@ def read_files(inputs: Sequence[ValueInfo], arguments: Sequence[str]) -> Feed:
     for argument in arguments:
         name, path = _split(argument)
         content = _read(path)
-        has_names = isinstance(content, dict) and path.suffix.lower() != ".pb"
+        suffix = path.suffix.lower()
+        has_names = isinstance(content, dict) and suffix != ".pb"
+        if not name and suffix == ".pb" and (stored := tensor_name(path)) in declared:
+            name = stored
         if not name and has_names:
             for key, value in content.items():
-                add(key, value, path)
+                if suffix == ".npz" and key not in declared and re.fullmatch(r"arr_\d+", key):  # np.savez(f, a, b)
+                    unnamed.append((value, path))
+                else:
+                    add(key, value, path)
         elif not name:
             unnamed.append((content, path))
         elif has_names and name in declared and declared[name].kind != "map":
@@ -75,11 +86,27 @@ def _read(path: Path) -> Any:
     if suffix not in (".npy", ".npz", ".json"):
         raise InputError(f"{path}: an input file must be .npy, .npz, .pb or .json")
     try:
-        return json.loads(path.read_bytes()) if suffix == ".json" else _read_numpy(path)
+        if suffix == ".json":
+            return json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+        return _read_numpy(path)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
     except Exception as error:  # a damaged archive raises whatever zipfile, zlib or the header's parser does
+        if "allow_pickle" in str(error):
+            raise InputError(
+                f"{path} holds pickled objects, which are not read: "
+                "save a dict with np.savez(file, **arrays), and strings with dtype str"
+            ) from None
         raise InputError(f"{path} is not a valid {suffix} file: {error}") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in members:
+            raise ValueError(f"the key {key!r} appears twice")
+        members[key] = value
+    return members
 
 
 def _read_numpy(path: Path) -> np.ndarray | Feed:
@@ -108,6 +135,10 @@ def _as_declared(value: Any, info: ValueInfo, path: Path) -> Any:
     wanted = "O" if info.dtype is None else info.dtype.kind
     if wanted != "O" and array.dtype.kind not in "biuf":
         raise InputError(f"{path}: {info.name!r} must hold only numbers that fit {info.dtype}")
+    if wanted == "O" and array.dtype.kind == "U":  # NumPy has turned any numbers among them into strings
+        array = np.asarray(value, object)
+        if not all(isinstance(item, str) for item in array.flat):
+            raise InputError(f"{path}: {info.name!r} must hold only strings")
     if wanted in "iu" and array.dtype.kind == "f":  # JSON does not tell 2 from 2.0
         if not np.all((array == np.trunc(array)) & (np.abs(array) < 2**53)):
             raise InputError(f"{path}: {info.name!r} must hold only whole numbers that fit {info.dtype}")
@@ -116,8 +147,6 @@ def _as_declared(value: Any, info: ValueInfo, path: Path) -> Any:
 
 
 def _tokenizer_file(source: str, chosen: Path | None) -> Path:
-    from kinference.loading import companion_file
-
     if chosen is not None:
         return chosen / "tokenizer.json" if chosen.is_dir() else chosen
     found = companion_file(source, "tokenizer.json")

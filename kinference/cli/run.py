@@ -14,10 +14,12 @@ from kinference.cli.feeds import complete_feed
 from kinference.cli.options import feed_options, load_options
 from kinference.cli.reading import read_feed
 from kinference.cli.writing import write_npz
+from kinference.loading.layouts import listing
 
 
 @click.command()
 @click.argument("source", metavar="MODEL")
+@click.argument("more_files", metavar="[[NAME=]FILE]...", nargs=-1)
 @feed_options
 @click.option(
     "-o", "--save", type=click.Path(dir_okay=False, path_type=Path), help="Write the outputs to this .npz."
@@ -26,6 +28,7 @@ from kinference.cli.writing import write_npz
 @click.option("--threads", type=click.IntRange(min=1), help="Default: see `kinference info`.")
 def run(
     source: str,
+    more_files: tuple[str, ...],
     files: tuple[str, ...],
     texts: tuple[str, ...],
     tokenizer: Path | None,
@@ -33,14 +36,24 @@ def run(
     save: Path | None,
     **load_arguments: Any,
 ) -> None:
-    """Run a model once and show its outputs."""
+    """Run a model once and show its outputs.
+
+    Files after MODEL are inputs, like those of --input.
+    """
+    if save is not None and save.suffix.lower() != ".npz":
+        raise click.UsageError(f"outputs are saved in the .npz format, so {save} must end in .npz")
+    for name in outputs:
+        if name.lower().endswith(".npz"):
+            raise click.UsageError(f"--output chooses an output by name; to write a file, use --save {name}")
     start = time.perf_counter()
     model = ki.load(source, **load_arguments)
     load_seconds = time.perf_counter() - start
 
-    feed = read_feed(source, model.inputs, files, texts, tokenizer)
+    feed = read_feed(source, model.inputs, files + more_files, texts, tokenizer)
     if texts:
         feed = complete_feed(model.inputs, feed)
+    elif not feed and (required := [info.name for info in model.inputs if not info.optional]):
+        raise click.UsageError(f"give the inputs with --input or --text; the model takes {listing(required)}")
     start = time.perf_counter()
     results = model.predict(feed, outputs=list(outputs) or None)
     run_seconds = time.perf_counter() - start

@@ -15,7 +15,10 @@ def tokenize(file: Path, texts: Sequence[str]) -> list[list[int]]:
     sequences = []
     for text in texts:
         try:
+            text.encode()
             ids = list(tokenizer.encode(text).ids)
+        except UnicodeEncodeError:
+            raise InputError(f"the text {text[:40]!r} is not valid UTF-8") from None
         except Exception as error:  # the library raises plain Exception
             raise InputError(f"cannot tokenize {text[:40]!r}: {error}") from None
         if not ids:

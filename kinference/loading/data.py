@@ -24,6 +24,7 @@ from kinference.loading.wire import VARINT, FieldReader, read_varint, tag_of
 _NAME, _TYPE = tag_of(1), tag_of(2, VARINT)
 _KEY, _PACKED_KEYS, _STRING_KEY, _VALUES = tag_of(3, VARINT), tag_of(3), tag_of(4), tag_of(5)
 _CONTAINER_TAGS = {_NAME, _TYPE, _KEY, *map(tag_of, range(3, 8))}
+_TENSOR_NAME = tag_of(8)
 _UINT64 = 13
 
 
@@ -49,6 +50,15 @@ def load_data(path_or_bytes: str | os.PathLike[str] | Bytes, kind: str | None = 
             return _READERS[kind](data) if kind else _any_kind(data)
         except RecursionError:
             raise ModelError("is nested too deeply") from None
+
+
+def tensor_name(path: Path) -> str:
+    """The name stored in a serialized tensor, or "" if it has none."""
+    with closing(FileSource(path)) as source, diagnosing(source):
+        for tag, _, content, end in FieldReader(source).fields(0, source.size):
+            if tag == _TENSOR_NAME:
+                return decode_text(source.read(content, end - content).tobytes())
+    return ""
 
 
 def _any_kind(data: bytes) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
 from kinference.errors import ModelError
@@ -14,6 +15,8 @@ from kinference.loading.sources import quoted
 def model_path(path: Path) -> Path:
     """The model in a folder. Any other path is returned as it is."""
     if not os.path.isdir(path):
+        if not os.path.lexists(path) and (advice := _address_advice(path)):
+            raise ModelError(f"{quoted(path)}: no such file; {advice}")
         return path
     if model := _model_in(path):
         return model
@@ -36,6 +39,16 @@ def companion_file(source: object, name: str) -> Path | None:
     path = Path(source).absolute()
     folder = (_model_in(path) or path / "model.onnx").parent if os.path.isdir(path) else path.parent
     return next(filter(os.path.isfile, (each / name for each in companion_folders(folder))), None)
+
+
+def _address_advice(path: Path) -> str | None:
+    """What to do if a missing path looks like a web address or the name of a repository."""
+    text = path.as_posix()
+    if re.match(r"https?:/", text):
+        return "web addresses are not read, so download the file or use hf://owner/repo[/file]"
+    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", text) and path.suffix != ".onnx" and not os.path.lexists(path.parent):
+        return f"for the model on the Hugging Face Hub, use hf://{text}"
+    return None
 
 
 def _model_in(folder: Path) -> Path | None:

@@ -63,6 +63,11 @@ def test_bench_matmul_reports_both_engines(command):
     assert all(0 < float(row[-2]) < 1e-6 for row in rows)
 
 
+def test_bench_matmul_reports_the_threads_that_ran(command):
+    _, *rows = command("bench", "--matmul", "2x2x2", "--threads", "9999", "--seconds", 0).rows()
+    assert {row[1] for row in rows} == {str(machine.team(9999))}
+
+
 def test_inspect_shows_the_file_and_the_plan(command, exports):
     rows = command("inspect", exports / "bert").rows()
     assert ["input_ids", "int64[batch_size,", "sequence_length]"] in rows
@@ -96,6 +101,13 @@ def test_version_and_help(command):
         (["run", "bert", "--text", "a", "--tokenizer", "bert/model.onnx"], "cannot read the tokenizer"),
         (["run", "minilm", "--text", "a"], "--tokenizer"),
         (["run", "gpt2", "--text", ""], "no tokens"),
+        (["run", "bert", "--text", "\udcff"], "not valid UTF-8"),
+        (["run", "bert", "--text", "a", "-o", "out.json"], "must end in .npz"),
+        (["run", "bert", "--text", "a", "--output", "out.npz"], "--save out.npz"),
+        (["run", "bert", "--tokenizer", "bert"], "needs --text"),
+        (["run", "owner/model-v1.5"], "hf://owner/model-v1.5"),
+        (["run", "https://example.com/model.onnx"], "download the file"),
+        (["bench", "bert", "--text", "a", "--batch", "8"], "--batch"),
         (["bench"], "one MODEL"),
         (["bench", "bert", "--threads", "1,x"], "1,x"),
         (["bench", "bert", "--dim", "batch_size"], "NAME=SIZE"),

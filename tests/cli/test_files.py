@@ -19,6 +19,8 @@ def input_files(subtract_model):
     np.save("k=v.npy", A)
     np.savez("both.npz", b=B, a=A)
     Path("b.pb").write_bytes(numpy_helper.from_array(B).SerializeToString())
+    Path("named.pb").write_bytes(numpy_helper.from_array(B, "b").SerializeToString())
+    np.savez("unnamed.npz", A, B)
     Path("b.json").write_text("[[1, 2]]")
     both = json.dumps({"a": A.tolist(), "b": B.tolist()}, indent=1)
     Path("bom.json").write_text(both, "utf-8-sig", newline="\r\n")
@@ -27,13 +29,34 @@ def input_files(subtract_model):
 
 @pytest.mark.parametrize(
     "files",
-    ["both.npz", "bom.json", "wide.JSON", "a.npy b.pb", "b=b.json a=a.npy", "b.pb a=both.npz", "k=v.npy b.pb"],
+    [
+        "both.npz",
+        "unnamed.npz",
+        "bom.json",
+        "wide.JSON",
+        "a.npy b.pb",
+        "named.pb a.npy",
+        "b=b.json a=a.npy",
+        "b.pb a=both.npz",
+        "k=v.npy b.pb",
+    ],
 )
 def test_every_format_feeds_the_right_input(command, files):
     outcome = command("run", "model.onnx", *(f"--input={file}" for file in files.split()), "-o", "out.npz")
     assert outcome.rows()[0] == ["file", "float32[1,", "2]", "4,", "5"]
     with np.load("out.npz") as saved:
         assert {name: saved[name].tolist() for name in saved} == {"file": [[4, 5]], "x/sum:0": [[6, 9]]}
+
+
+def test_files_may_follow_the_model(command):
+    for files in (["a.npy", "b.pb"], ["-i", "a.npy", "b.pb"]):
+        assert command("run", "model.onnx", *files).rows()[0][-2:] == ["4,", "5"]
+
+
+def test_numbers_do_not_become_strings():
+    Path("words.json").write_text('["a", 1.50]')
+    with pytest.raises(InputError, match="only strings"):
+        read_files([ValueInfo("words", np.dtype(object), None)], ["words.json"])
 
 
 def test_outputs_can_be_selected(command):
@@ -50,6 +73,7 @@ def test_outputs_can_be_selected(command):
         ("bad.json", b"[[1, null]]", "only numbers"),
         ("bad.json", b'{"c": 1}', "no input 'c'"),
         ("bad.json", b'{"a": [[1, 2]]}', "given twice"),
+        ("bad.json", b'{"b": [[1, 2]], "b": [[3, 4]]}', "appears twice"),
         ("bad.npy", b"", "not a valid .npy"),
         ("bad.npz", b"PK\3\4", "not a valid .npz"),
         ("bad.pb", b"\xff\xff\xff", ""),
@@ -76,7 +100,7 @@ def test_pickles_are_refused(command):
     np.save("objects.npy", np.array([{}]))
     np.savez("objects.npz", a=np.array([{}]))
     for file in ("objects.npy", "objects.npz"):
-        assert "allow_pickle" in command("run", "model.onnx", "-i", file).complaint()
+        assert "pickled objects" in command("run", "model.onnx", "-i", file).complaint()
 
 
 def test_missing_files_and_folders_are_named(command):
