@@ -1,0 +1,15 @@
+"""Print the named groups of the project's requirements (build, run, test), less those the kernels' tests omit."""
+
+import sys
+import tomllib
+from pathlib import Path
+
+OMITTED = ("kinference", "onnxruntime")
+
+settings = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())
+groups = {
+    "build": settings["build-system"]["requires"],
+    "run": settings["project"]["dependencies"],
+    **settings["project"]["optional-dependencies"],
+}
+print(*(line for name in sys.argv[1:] for line in groups[name] if not line.startswith(OMITTED)), sep="\n")
