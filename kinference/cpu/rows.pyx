@@ -63,16 +63,34 @@ cdef void softmax_row(const Job* job, float* out, const float* x) noexcept nogil
     multiply_row(job.kernels, out, 1 / exponentiate_row(job.kernels, out, peak, job.length), job.length)
 
 
+cdef inline float mean_of(const Job* job, const float* x) noexcept nogil:
+    cdef double total = 0
+    cdef Py_ssize_t at
+    for at from 0 <= at < job.length by BLOCK:
+        total += job.kernels.sum(x + at, min(job.length - at, BLOCK))
+    return <float>(total / job.length)
+
+
+cdef inline double variance_about(const Job* job, const float* x, float center) noexcept nogil:
+    cdef double total = 0
+    cdef Py_ssize_t at
+    for at from 0 <= at < job.length by BLOCK:
+        total += job.kernels.sum_squares(x + at, center, min(job.length - at, BLOCK))
+    return total / job.length
+
+
 cdef void normalize_row(const Job* job, float* out, const float* x) noexcept nogil:
     cdef Py_ssize_t at, length = job.length
-    cdef double total = 0, squares = 0
-    if job.centered:
+    cdef float mean = mean_of(job, x) if job.centered else 0
+    cdef double variance = variance_about(job, x, mean)
+    if <double>mean * mean > variance:
+        # The mean's rounding error is no longer small beside the spread, so center what is left over again.
         for at from 0 <= at < length by BLOCK:
-            total += job.kernels.sum(x + at, min(length - at, BLOCK))
-    cdef float mean = <float>(total / length)
-    for at from 0 <= at < length by BLOCK:
-        squares += job.kernels.sum_squares(x + at, mean, min(length - at, BLOCK))
-    cdef float factor = <float>(1 / sqrt(squares / length + job.epsilon))
+            job.kernels.normalize(out + at, x + at, mean, 1, NULL, NULL, min(length - at, BLOCK))
+        x = out
+        mean = mean_of(job, x)
+        variance = variance_about(job, x, mean)
+    cdef float factor = <float>(1 / sqrt(variance + job.epsilon))
     for at from 0 <= at < length by BLOCK:
         job.kernels.normalize(
             out + at, x + at, mean, factor,
