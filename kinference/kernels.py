@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,8 @@ def matmul(
 
 def softmax(x: ArrayLike, axis: int = -1, threads: int | None = None) -> np.ndarray:
     team = _team(threads)
+    if not isinstance(axis, int | np.integer):
+        raise InputError(f"axis must be an integer, not {axis!r}")
     return _call("softmax", lambda x: rows.softmax(team, x.swapaxes(axis, -1)).swapaxes(axis, -1), _floats(x, "x"))
 
 
@@ -57,7 +60,8 @@ def layer_norm(
 ) -> np.ndarray:
     """Normalize along the last axis. `scale` and `bias` are vectors of its length."""
     vectors = [None if each is None else _floats(each, name) for each, name in ((scale, "scale"), (bias, "bias"))]
-    return _call("layer_norm", rows.Norm(epsilon, True, _team(threads)), _floats(x, "x"), *vectors)
+    norm = rows.Norm(_number(epsilon, "epsilon"), True, _team(threads))
+    return _call("layer_norm", norm, _floats(x, "x"), *vectors)
 
 
 def gelu(x: ArrayLike, approximate: str = "none", threads: int | None = None) -> np.ndarray:
@@ -94,7 +98,7 @@ def attention(
         if mask.ndim > rank:
             raise InputError(f"the mask has rank {mask.ndim}, and the scores only {rank}")
     options: dict[str, Any] = {
-        "scale": max(q.shape[3], 1) ** -0.5 if scale is None else scale,
+        "scale": max(q.shape[3], 1) ** -0.5 if scale is None else _number(scale, "scale"),
         "causal": "end" if causal else "no",
         "masked_rows": "zero",
         "split": (0, 0, 0),
@@ -110,6 +114,12 @@ def attention(
 
 def _team(threads: int | None) -> int:
     return 0 if threads is None else machine.team(checked_threads(threads))
+
+
+def _number(given: object, name: str) -> float:
+    if not isinstance(given, Real):
+        raise InputError(f"{name} must be a real number, not {given!r}")
+    return float(given)
 
 
 def _floats(given: ArrayLike, name: str) -> np.ndarray:
