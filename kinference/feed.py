@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -69,6 +69,28 @@ def _converted(info: ValueInfo, given: Any) -> np.ndarray:
             return array.astype(wanted)
     found = array.dtype if kind != "O" or array.ndim else type(given).__name__
     raise InputError(f"input {info.name!r} must be {'strings' if wanted.kind == 'O' else wanted}, not {found}")
+
+
+def disagreements(infos: Sequence[ValueInfo], inputs: Sequence[Any]) -> list[str]:
+    """Where inputs contradict the names of their axes: the likely cause if the model fails on them.
+
+    Exporters reuse names carelessly, so this alone is no reason to refuse a feed.
+    """
+    first: dict[str, tuple[int, str]] = {}
+    found: dict[str, str] = {}
+    for info, given in zip(infos, inputs):
+        for name, size in zip(info.shape or (), given.shape if isinstance(given, np.ndarray) else ()):
+            if isinstance(name, str):
+                wanted, source = first.setdefault(name, (size, info.name))
+                if size != wanted:
+                    found.setdefault(
+                        name, f"{name} is {wanted} in input {source!r} but {size} in input {info.name!r}"
+                    )
+    for name, (size, source) in first.items():
+        terms = [term.strip() for term in name.split("+")]  # as in "past_sequence_length + sequence_length"
+        if all(term in first for term in terms) and (wanted := sum(first[term][0] for term in terms)) != size:
+            found.setdefault(name, f"{name} should be {wanted} but is {size} in input {source!r}")
+    return list(found.values())
 
 
 def hand_over(results: list[Any], copy: Callable[[np.ndarray], np.ndarray]) -> list[Any]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kinference.errors import ExecutionError, InputError
-from kinference.feed import convert, hand_over
+from kinference.feed import convert, disagreements, hand_over
 from kinference.graph.signature import ValueInfo
 from kinference.plan import Plan, PlanStep
 
@@ -53,15 +53,17 @@ class Model:
         fed, inputs = self._arguments(feed)
         positions = None if outputs is None else self._positions(outputs)
         plan = self._other_plan(fed, assuming=True) if fed else self._plan
-        sizes = plan.sizes(inputs)
-        if sizes is not None:
-            results = self._run(plan, positions, inputs, sizes)
-        else:
-            general = self._other_plan(fed, assuming=False)
-            try:
+        try:
+            if (sizes := plan.sizes(inputs)) is not None:
+                results = self._run(plan, positions, inputs, sizes)
+            else:
+                general = self._other_plan(fed, assuming=False)
                 results = self._run(general, positions, inputs, general.sizes(inputs))
-            except ExecutionError as error:
-                raise InputError(f"{plan.failed_guard(inputs)}: {error}") from error
+        except ExecutionError as error:
+            infos = self._file.inputs + [info for info in self._file.overridable if info.name in fed]
+            if causes := disagreements(infos, inputs) + plan.failed_guards(inputs):
+                raise InputError(f"{'; '.join(causes)}: {error}") from error
+            raise
         declared = self._file.outputs
         chosen = declared if positions is None else [declared[position] for position in positions]
         return {info.name: result for info, result in zip(chosen, results)}

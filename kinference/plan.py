@@ -49,7 +49,6 @@ class Plan:
         self._sources: list[tuple[int, int]] = []  # the input and axis that give each symbol its size
         self._repeats: list[tuple[int, int, int]] = []  # other axes that must have a symbol's size
         infos = file.inputs + [info for info in file.overridable if info.name in fed]
-        self._input_names = [info.name for info in infos]
         if engine.optimizes:
             for position, (value, info) in enumerate(zip(graph.inputs, infos)):
                 if info.kind == "tensor" and not info.optional and info.shape is not None:
@@ -81,18 +80,16 @@ class Plan:
                 return None
         return sizes if self._facts.hold_for(sizes) else None
 
-    def failed_guard(self, inputs: Sequence[Any]) -> str:
-        """Why `sizes` refused these inputs: the likely cause if the model then fails on them."""
+    def failed_guards(self, inputs: Sequence[Any]) -> list[str]:
+        """The first of the passes' guards that these inputs fail, if any, in words."""
         sizes = [inputs[position].shape[axis] for position, axis in self._sources]
-        for position, axis, symbol in self._repeats:
-            if (size := inputs[position].shape[axis]) != sizes[symbol]:
-                one, other = self._input_names[self._sources[symbol][0]], self._input_names[position]
-                return f"{self._names[symbol]} is {sizes[symbol]} in input {one!r} but {size} in input {other!r}"
-        guard = next(guard for guard in self._facts.guards if guard.evaluate(sizes) < 0)
+        guard = next((guard for guard in self._facts.guards if guard.evaluate(sizes) < 0), None)
+        if guard is None:
+            return []
         low, high = (side.describe(self._names) if isinstance(side, Size) else side for side in guard.sides())
         symbols = sorted({symbol for monomial in guard.terms for symbol in monomial})
         found = " and ".join(f"{self._names[symbol]} is {sizes[symbol]}" for symbol in symbols)
-        return f"{found}, where the model expects {low} <= {high}"
+        return [f"{found}, where the model expects {low} <= {high}"]
 
     def program(self, outputs: tuple[int, ...] | None) -> Program:
         """The program for the outputs at these positions, or for all."""
