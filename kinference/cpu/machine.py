@@ -42,11 +42,10 @@ def cgroup_quota(root: Path = Path("/")) -> float:
         if controllers and "cpu" not in controllers.split(","):
             continue
         own = Path(group.lstrip("/"))
+        tree = mount / controllers if os.path.isdir(mount / controllers) else mount / "cpu"
         for folder in (own, *own.parents):
             if controllers:
-                fields = [
-                    _text(mount / "cpu" / folder / f"cpu.cfs_{part}_us").strip() for part in ("quota", "period")
-                ]
+                fields = [_text(tree / folder / f"cpu.cfs_{part}_us").strip() for part in ("quota", "period")]
             else:
                 fields = _text(mount / folder / "cpu.max").split()
             if len(fields) == 2 and all(field.isdigit() for field in fields):  # no limit is "max" or -1
