@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from kinference.graph.dims import Dim, Shape, Size, from_feed, never_negative
 
+MOST_GUARDS = 64  # every question at load and every call goes through them all
+
 
 class Facts:
     """Answers questions about sizes. Every assumption is recorded as a guard that each feed must pass."""
@@ -34,6 +36,8 @@ class Facts:
             return True
         gap = high - low
         if not (self.may_assume and isinstance(gap, Size) and from_feed(gap)) or self.at_most(high + 1, low):
+            return False
+        if len(self.guards) >= MOST_GUARDS:
             return False
         self.guards.append(gap)
         return True

@@ -6,8 +6,10 @@ from kinference.graph import Facts, Graph, Value
 from kinference.graph.signature import ValueInfo
 from kinference.optimize import activations, attention, canonical, linear, lowering, norms
 from kinference.optimize.chains import fuse_chains
+from kinference.optimize.exactness import hides_a_target_type
 from kinference.optimize.half import widen_halves
 from kinference.optimize.hoisting import memoize_size_subgraphs
+from kinference.optimize.inference import infer_element_types
 from kinference.optimize.rewriter import Context, rewrite
 from kinference.optimize.siblings import merge_sibling_linears
 
@@ -19,6 +21,8 @@ _SECOND_RULES = [*canonical.RULES, *linear.GROWING_RULES, *attention.RULES]
 
 def optimize(graph: Graph, facts: Facts, feed_sizes: Value, outputs: Sequence[ValueInfo]) -> None:
     """Rewrite the graph in place. Its inputs' shapes are in terms of the sizes that `feed_sizes` will hold."""
+    if any(map(hides_a_target_type, graph.walk())):
+        infer_element_types(graph)
     context = Context(facts, feed_sizes, widened=widen_halves(graph, outputs))
     rewrite(graph, context, _FIRST_RULES)
     rewrite(graph, context, _SECOND_RULES)

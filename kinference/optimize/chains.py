@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from kinference.execution.registry import definition_of
 from kinference.graph import FUSED, Graph, Node, Value
 from kinference.ops.fused import BINARY_OPERATIONS, UNARY_OPERATIONS, ElementProgram
 from kinference.optimize.exactness import exact_values
+from kinference.optimize.inference import is_built_in
 
 MOST_STEPS = 16
 MOST_INPUTS = 10
@@ -63,7 +65,8 @@ def _is_elementwise(node: Node, exact: set[Value]) -> bool:
         return False
     if len(node.outputs) != 1 or (node.outputs[0] in exact and node.op not in _CORRECTLY_ROUNDED):
         return False
-    return all(value is not None and value.dtype == np.float32 for value in node.inputs)
+    floats = all(value is not None and value.dtype == np.float32 for value in node.inputs)
+    return floats and is_built_in(definition_of(node))
 
 
 def _is_broadcast(part: Value, whole: Value) -> bool:

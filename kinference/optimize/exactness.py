@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from kinference.graph import Graph, Value
+from kinference.graph import Graph, Node, Value
 
-_INTEGER_TYPES = {2, 3, 4, 5, 6, 7, 12, 13}  # numbers of TensorProto.DataType
+_INTEGER_TYPES = {2, 3, 4, 5, 6, 7, 12, 13, 21, 22, 25, 26}  # numbers of TensorProto.DataType
 _ROUNDINGS = {"Floor", "Ceil", "Round"}
 
 # The specification leaves the last bits of these sums open, or the result has nothing to do with them.
@@ -29,10 +29,21 @@ def _mark(graph: Graph, exact: set[Value]) -> None:
                 needed = True
                 exact.update(subgraph.outputs)
                 _mark(subgraph, exact)
-        casts = node.op == "Cast" and node.attributes.get("to") in _INTEGER_TYPES
-        if needed or casts or node.op in _ROUNDINGS or (node.op == "CastLike" and _is_integer(node.inputs[1])):
-            exact.update(value for value in node.inputs if value is not None)
+        if needed or _gives_whole_numbers(node):
+            sources = node.inputs[:1] if node.op == "CastLike" else node.inputs
+            exact.update(value for value in sources if value is not None)
 
 
-def _is_integer(value: Value | None) -> bool:
-    return value is not None and value.dtype is not None and value.dtype.kind in "iu"
+def _gives_whole_numbers(node: Node) -> bool:
+    if node.op == "CastLike" and not node.domain:
+        target = node.inputs[1]
+        return target is not None and target.dtype is not None and "int" in target.dtype.name
+    return node.op in _ROUNDINGS or (node.op == "Cast" and node.attributes.get("to") in _INTEGER_TYPES)
+
+
+def hides_a_target_type(node: Node) -> bool:
+    """Whether the node may cast a computed value to an integer, which only inferred types would show."""
+    if node.op != "CastLike" or node.domain:
+        return False
+    source, target = node.inputs
+    return source is not None and source.constant is None and target is not None and target.dtype is None

@@ -11,6 +11,9 @@ from kinference.graph import FUSED, Graph, Node, Value, Weight
 from kinference.graph.signature import ValueInfo
 from kinference.ops.arrays import FLOAT32, MICROSOFT
 from kinference.ops.fused import NEWEST_OPSET
+from kinference.optimize.canonical import first
+from kinference.optimize.exactness import exact_values
+from kinference.optimize.inference import infer_element_types
 
 _FLOAT, _HALF = 1, 10  # numbers of TensorProto.DataType
 
@@ -24,13 +27,18 @@ def widen_halves(graph: Graph, outputs: Sequence[ValueInfo]) -> bool:
         return False
     if any(info.dtype is None or info.kind != "tensor" or info.optional for info in outputs):
         return False
-    wide = {value: _widened(value) for value in halves}
-    entries = [_cast(value, wide[value], _FLOAT) for value in graph.inputs if value in halves]
+    infer_element_types(graph)
+    results = {value for node in graph.walk() for value in node.outputs if value.dtype == np.float16}
+    exact = results & exact_values(graph)
+    wide = {value: _widened(value) for value in halves if value.constant is not None or value in graph.inputs}
+    entries = [_cast(value, wide[value], _FLOAT) for value in graph.inputs if value in wide]
     for each in list(graph.graphs()):
-        each.nodes = [new for node in each.nodes for new in _widened_node(node, wide)]
+        each.nodes = [new for node in each.nodes for new in _widened_node(node, wide, exact)]
         each.outputs = [wide.get(value, value) for value in each.outputs]
         if each is not graph:
-            each.inputs = [wide.get(value, value) for value in each.inputs]
+            results.update(value for value in each.inputs if value.dtype == np.float16)
+    for value in results:
+        value.dtype = FLOAT32
     graph.nodes = [*entries, *graph.nodes]
     for position, info in enumerate(outputs):
         if info.dtype == np.float16:
@@ -57,15 +65,18 @@ def _widened(value: Value) -> Value:
     return Value(value.name, FLOAT32)
 
 
-def _widened_node(node: Node, wide: dict[Value, Value]) -> list[Node]:
+def _widened_node(node: Node, wide: dict[Value, Value], exact: set[Value]) -> list[Node]:
+    # A cast that the model asks for still loses its bits, and so does arithmetic that an integer depends on.
+    narrows = node.op in ("Cast", "CastLike") and first(node).dtype != np.float16
     node.inputs = [value and wide.get(value, value) for value in node.inputs]
     for name, attribute in node.attributes.items():
         if isinstance(attribute, np.ndarray) and attribute.dtype == np.float16:
             node.attributes[name] = attribute.astype(FLOAT32)
-        elif name in ("dtype", "output_dtype") and attribute == _HALF:
+        elif name in ("dtype", "output_dtype", "to") and attribute == _HALF:
             node.attributes[name] = _FLOAT
-    if node.op != "Cast" or node.attributes.get("to") != _HALF:
-        return [node]
-    # A cast that the model asks for still loses its bits.
-    single = Value()
-    return [_cast(node.inputs[0], single, _FLOAT), Node("RoundToHalf", [single], node.outputs, {}, FUSED)]  # type: ignore[arg-type]
+    nodes = [node]
+    for position, value in enumerate(node.outputs):
+        if value in exact or (narrows and value.dtype == np.float16):
+            node.outputs[position] = unrounded = Value(value.name)
+            nodes.append(Node("RoundToHalf", [unrounded], [value], {}, FUSED))
+    return nodes

@@ -7,8 +7,14 @@ from typing import Any
 import numpy as np
 
 from kinference.errors import UnsupportedError
-from kinference.execution.registry import Definition, TensorType
-from kinference.graph import Facts, Graph, Node
+from kinference.execution.registry import Definition, TensorType, definition_of
+from kinference.graph import Dim, Facts, Graph, Node, Size
+from kinference.optimize.symbolic import MOST_TERMS
+
+
+def is_built_in(definition: Definition) -> bool:
+    """False for an operator that a user registered."""
+    return getattr(definition.function, "__module__", "").startswith("kinference.")
 
 
 def infer(facts: Facts, node: Node, definition: Definition, keywords: dict[str, Any]) -> None:
@@ -19,7 +25,25 @@ def infer(facts: Facts, node: Node, definition: Definition, keywords: dict[str, 
         if value.dtype is None:
             value.dtype = dtype
         if value.shape is None and shape is not None:
-            value.shape = tuple(facts.fresh() if dim is None else dim for dim in shape)
+            value.shape = tuple([facts.fresh() if dim is None or _is_unwieldy(dim) else dim for dim in shape])
+
+
+def _is_unwieldy(dim: Dim) -> bool:
+    """A long chain of Concats would otherwise add a term at every node, and load in quadratic time."""
+    return isinstance(dim, Size) and len(dim.terms) > MOST_TERMS
+
+
+def infer_element_types(graph: Graph) -> None:
+    """Fill in the element types alone, for what must be decided before the first sweep."""
+    facts = Facts(may_assume=False)
+    for node in graph.nodes:
+        for subgraph in node.subgraphs():
+            enter_subgraph(node, subgraph)
+            infer_element_types(subgraph)
+        definition = definition_of(node)
+        for value, (dtype, _) in zip(node.outputs, _types(facts, node, definition, definition.keywords(node))):
+            if value.dtype is None:
+                value.dtype = dtype
 
 
 def _types(facts: Facts, node: Node, definition: Definition, keywords: dict[str, Any]) -> list[TensorType]:

@@ -92,7 +92,8 @@ def _embed_norm(graph: Rewriter, node: Node) -> list[Value] | None:
     total = graph.emit("Add", graph.emit("Gather", words, ids), graph.emit("Gather", positions, position_ids))
     total = _apply(graph, "Add", total, segments and graph.emit("Gather", segments, segment_ids))
     y = _norm(graph, total, scale, bias, graph.attributes(node)["epsilon"], centered=True)
-    return [y, y if mask is None else graph.emit_fused("MaskLength", mask), total]
+    lengths = node.outputs[1:2] if mask is None else [graph.emit_fused("MaskLength", mask)]
+    return [y, *lengths, total]
 
 
 def _gelu(graph: Rewriter, node: Node) -> Value | None:

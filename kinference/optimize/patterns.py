@@ -69,7 +69,7 @@ def _number(expected: float) -> Pattern:
         found = scalar_of(value)
         if found is not None and (
             math.isclose(found, expected, rel_tol=5e-7)
-            or (graph.context.widened and found == np.float16(expected))
+            or (graph.context.widened and found == float(np.float16(expected)))
         ):
             yield bound
 

@@ -20,7 +20,7 @@ from kinference.ops.fused import NEWEST_OPSET
 from kinference.optimize import symbolic
 from kinference.optimize.exactness import exact_values
 from kinference.optimize.folding import Folder
-from kinference.optimize.inference import enter_subgraph, infer
+from kinference.optimize.inference import enter_subgraph, infer, is_built_in
 
 _SHARED_ELEMENTS = 64  # constants up to this size are one value if they are equal
 
@@ -142,6 +142,11 @@ class Rewriter:
         if results is not None:
             self._seen[key] = results = [self._shared(value) for value in results]
             return results
+        if not is_built_in(definition):
+            # No rule may look at it: under a standard name, a user's operator need not mean the standard thing.
+            self._seen[key] = node.outputs
+            self._nodes.append(node)
+            return node.outputs
         elements = symbolic.evaluate(self.facts, node, definition, keywords)
         if elements is not None:
             (output,) = node.outputs

@@ -11,7 +11,7 @@ from kinference.execution.registry import Definition
 from kinference.graph import Dim, Facts, Node, Size, Value, divide_exactly, product
 
 MOST_ELEMENTS = 64
-_MOST_TERMS = 16
+MOST_TERMS = 16
 _MOST_COEFFICIENT = 1 << 31  # far enough from 2^63 that int64 arithmetic on real sizes does not wrap
 
 # Operators that only move elements, and which of their inputs hold those elements.
@@ -111,7 +111,7 @@ def _fits(facts: Facts, dim: Dim | None, dtype: Any) -> bool:
     limit = 1 << (8 * dtype.itemsize - 1)
     if not isinstance(dim, Size):
         return -limit <= dim < limit
-    if len(dim.terms) > _MOST_TERMS or any(
+    if len(dim.terms) > MOST_TERMS or any(
         abs(coefficient) > _MOST_COEFFICIENT or len(monomial) > 4 for monomial, coefficient in dim.terms.items()
     ):
         return False
