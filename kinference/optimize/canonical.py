@@ -51,7 +51,7 @@ def _same_type(graph: Rewriter, node: Node) -> Value | None:
 def _known_cast(graph: Rewriter, node: Node) -> Value | None:
     dtype = node.outputs[0].dtype
     number = None if dtype is None else element_type_of(dtype)
-    return None if number is None else graph.emit("Cast", first(node), to=number, **node.attributes)
+    return None if number is None else graph.emit("Cast", first(node), to=number)
 
 
 def _same_shape(graph: Rewriter, node: Node) -> Value | None:

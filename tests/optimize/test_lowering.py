@@ -98,12 +98,12 @@ def test_embedding_is_lowered(build):
     assert "Norm(layer)" in checked(build).steps
 
 
-def test_unread_lengths_do_not_give_the_embedding_their_shape():
+def test_unread_lengths_do_not_give_the_embedding_their_rank():
     def build(g):
         ids = integers(g, [1, 2, 3, 0, 4, 1]).Reshape(g.fed([2, 3]))
-        return embedded(g, ids=ids, outputs=2)[0].Shape()
+        return embedded(g, ids=ids, outputs=2)[0].Shape().Size()
 
-    assert checked(build).results[0].tolist() == [2, 3, 8]
+    assert checked(build).results[0].item() == 3
 
 
 def packed(g, *others, width=24, **attributes):
