@@ -15,8 +15,13 @@ AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
 
 # Table name: (header in csrc/simd, compiler flags). csrc/dispatch.c says which of them a CPU can run.
-X86 = {"avx2": ("avx2", AVX2), "avx512": ("avx512", AVX512)}
-ARM = {"neon": ("neon", [])}
+X86 = {
+    "avx2": ("avx2", AVX2),
+    "avx2_vnni": ("avx2", [*AVX2, "-mavxvnni"]),
+    "avx512": ("avx512", AVX512),
+    "avx512_vnni": ("avx512", [*AVX512, "-mavx512vnni"]),
+}
+ARM = {"neon": ("neon", []), "neon_dot": ("neon", ["-march=armv8.2-a+dotprod"])}
 PLATFORM = sysconfig.get_platform()
 INSTRUCTION_SETS = {
     "generic": ("generic", []),
@@ -24,7 +29,9 @@ INSTRUCTION_SETS = {
 }
 
 # No contraction: a result must not depend on where the compiler chose to fuse a multiply with an add.
-FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-wrapv", "-fvisibility=hidden"]
+# No strict aliasing: words of integers are moved as floats.
+FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-wrapv", "-fno-strict-aliasing"]
+FLAGS += ["-fvisibility=hidden"]
 C_FILES = glob("csrc/**/*.[ch]", recursive=True)
 RUNTIME = "kinference.cpu.runtime"
 
@@ -44,11 +51,16 @@ class BuildWithKernels(build_ext):
 
     def compile_kernels(self, name: str) -> str:
         header, flags = INSTRUCTION_SETS[name]
-        (built,) = self.compiler.compile(
+        folder = os.path.join(self.build_temp, name)
+        (built,) = self.compiler.object_filenames(["csrc/kernels.c"], output_dir=folder)
+        if os.path.exists(built) and os.path.getmtime(built) > max(map(os.path.getmtime, [*C_FILES, __file__])):
+            return built
+        # The kernels unroll their own loops, so -O3 would only multiply their size.
+        self.compiler.compile(
             ["csrc/kernels.c"],
-            output_dir=os.path.join(self.build_temp, name),
+            output_dir=folder,
             macros=[("KI_TABLE", f"ki_{name}"), ("KI_SIMD", f'"simd/{header}.h"')],
-            extra_postargs=[*FLAGS, *flags],
+            extra_postargs=[*FLAGS, "-O2", *flags],
         )
         return built
 

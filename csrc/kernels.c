@@ -13,18 +13,33 @@
 #include "vector_math.h"
 
 #include "elementwise.h"
+#include "halves.h"
 #include "movement.h"
 #include "products.h"
+#include "quantize.h"
 #include "reductions.h"
 
 const ki_kernels KI_TABLE = {
     .lanes = LANES,
     .tile_rows = TILE_ROWS,
     .tile_columns = TILE_VECTORS * LANES,
-    .multiply = multiply,
+    .fast_int16 = FAST_INT16,
+    .multiply[KI_FLOAT32] = multiply_KI_FLOAT32,
+    .multiply[KI_BFLOAT16] = multiply_KI_BFLOAT16,
+    .multiply[KI_FLOAT16] = multiply_KI_FLOAT16,
+    .multiply[KI_INT16] = multiply_KI_INT16,
+#ifdef BYTE_OFFSET
+    .multiply[KI_INT8] = multiply_KI_INT8,
+    .byte_offset = BYTE_OFFSET,
+#endif
     .dots = dots,
     .copy = copy,
     .transpose = transpose,
+    .widen = widen,
+    .narrow = narrow,
+    .quantize_int16 = quantize_int16,
+    .quantize_int8 = quantize_int8,
+    .rotate_back = rotate_back,
     .operations = operations,
     .sum = sum,
     .sum_squares = sum_squares,

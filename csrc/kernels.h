@@ -9,18 +9,38 @@
 
 #define KI_BLOCK 512
 
-/* c = a b + bias + addend, on at most tile_rows x tile_columns. Rows of b are read in whole vectors. */
+/* How the right operand of a product is stored. The first three multiply floats. In the integer formats both
+ * operands are words: 32 bits that hold 2 or 4 neighbours along the depth. */
+enum { KI_FLOAT32, KI_BFLOAT16, KI_FLOAT16, KI_INT16, KI_INT8, KI_FORMATS };
+
+/* c = a b + bias + addend, on at most tile_rows x tile_columns. Rows of b are read in whole vectors.
+ *
+ * An integer tile is a run of blocks, each summed exactly. In b, a block starts with a row of scales and, in
+ * KI_INT8, a row of its columns' sums. Only the last block may be short. */
 typedef struct {
-    const float *a, *b;
+    const float *a;
+    const char *b;
     float *c;
-    ptrdiff_t a_stride, b_stride, c_stride;
-    int rows, columns, depth;
+    ptrdiff_t a_stride, c_stride;
+    ptrdiff_t b_stride; /* in bytes */
+    int rows, columns;
+    int steps;         /* the depth, in rows of b */
     const float *bias; /* one value a column, or NULL */
     int accumulate;    /* whether c's old value is the addend */
-    /* Memory that a later tile needs: each step of the depth fetches it into L2 and moves on by some bytes. */
+
+    /* Memory that a later tile needs: each step fetches it into L2 and moves on by some bytes. */
     const char *prefetch;
     ptrdiff_t prefetch_step;
+    ptrdiff_t a_ahead; /* if not 0, the rows of a that lie this far ahead are fetched too */
+
+    int block_steps;
+    const float *a_scales; /* [row * a_stride + block]; if NULL, c gets the one block's sums as int32 */
+    int a_zero;            /* KI_INT8: the byte of a that stands for 0 */
+    /* KI_INT8 with one block: unless b_zeros is NULL, a_sums[row * a_stride] * b_zeros[column] is taken off. */
+    const int32_t *a_sums, *b_zeros;
 } ki_tile;
+
+typedef void (*ki_multiply)(const ki_tile *tile);
 
 /* An operand of an elementwise operation. A step of 0 repeats each row's first value along the row. */
 typedef struct {
@@ -47,7 +67,10 @@ typedef struct {
 typedef struct {
     int lanes, tile_rows, tile_columns;
 
-    void (*multiply)(const ki_tile *tile);
+    int fast_int16;  /* whether KI_INT16 beats floats */
+    int byte_offset; /* KI_INT8 takes a's bytes as unsigned if this is 128, and as signed if it is 0 */
+
+    ki_multiply multiply[KI_FORMATS]; /* KI_INT8 is NULL without a dot product of bytes */
     /* out[i] = x . rows[i], added to out[i] if accumulate */
     void (*dots)(float *out, const float *x, const float *rows, ptrdiff_t stride, int count, int depth,
                  int accumulate);
@@ -56,6 +79,16 @@ typedef struct {
     void (*copy)(float *out, ptrdiff_t out_stride, const float *x, ptrdiff_t stride, int rows, int columns);
     void (*transpose)(float *out, ptrdiff_t out_stride, const float *x, ptrdiff_t stride, int rows,
                       int columns);
+
+    /* Between floats and KI_BFLOAT16 or KI_FLOAT16. Narrowing returns whether it lost nothing. */
+    void (*widen)(float *out, const uint16_t *x, int format, int count);
+    int (*narrow)(uint16_t *out, const float *x, int format, int count);
+
+    /* These return the block's scale, and fill `out` with zeros up to a multiple of 64 elements. */
+    float (*quantize_int16)(int16_t *out, const float *x, int count);
+    float (*quantize_int8)(uint8_t *out, const float *x, int zero, int count);
+    /* Undoes quantize_int8's rotation, on a multiple of 64 elements. */
+    void (*rotate_back)(float *x, int count);
 
     const ki_operation *operations; /* ends with a NULL name */
 
@@ -73,7 +106,7 @@ typedef struct {
     void (*extend_range)(float *range, const float *x, int count);
 
     /* Multiply-adds on registers alone, to measure the machine. Returns the operations done. */
-    double (*spin)(int64_t rounds);
+    double (*spin)(int format, int64_t rounds);
 } ki_kernels;
 
 typedef struct {

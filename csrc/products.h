@@ -1,68 +1,143 @@
-/* The tiles of matrix products. Every element is summed in the order of the depth, whatever its tile. */
+/* The tiles of matrix products. Every element is summed in the order of the depth, whatever its tile.
+ *
+ * `format`, `rows` and `vectors` are constants in each compiled copy, so the sums stay in registers. Integer
+ * sums and words travel as the bits of a vf. */
 
-/* Adds the whole depth to the sums, prefetching `lines` cache lines at every step. */
-INLINE void accumulate_tile(vf sums[TILE_ROWS][TILE_VECTORS], const ki_tile *tile, const int rows,
-                            const int vectors, const int lines) {
-    const float *a = tile->a, *b = tile->b, *end = a + tile->depth;
+#define EACH_SUM UNROLL for (int i = 0; i < rows; i++) UNROLL for (int j = 0; j < vectors; j++)
+
+typedef vf sums_t[TILE_ROWS][TILE_VECTORS];
+
+typedef struct {
+    const float *a;
+    const char *b, *prefetch;
+} cursor;
+
+INLINE int per_word(int format) { return format == KI_INT8 ? 4 : format == KI_INT16 ? 2 : 1; }
+
+INLINE vf load_right(const char *row, int j, const int format) {
+    if (format == KI_BFLOAT16 || format == KI_FLOAT16) return vf_widen((const uint16_t *)row + j * LANES, format);
+    return vf_load(row + j * sizeof(vf));
+}
+
+INLINE vf multiply_add(vf left, vf right, vf sum, const int format) {
+#ifdef BYTE_OFFSET
+    if (format == KI_INT8) return (vf)vi_dot_bytes((vi)left, (vi)right, (vi)sum);
+#endif
+    if (format == KI_INT16) return (vf)vi_dot_pairs((vi)left, (vi)right, (vi)sum);
+    return vf_fma(left, right, sum);
+}
+
+/* Adds `steps` of the depth to the sums, prefetching `lines` cache lines at each. */
+INLINE void add_steps(sums_t sums, const ki_tile *tile, cursor *at, int steps, const int format, const int rows,
+                      const int vectors, const int lines) {
     const ptrdiff_t a_stride = tile->a_stride, b_stride = tile->b_stride, prefetch_step = tile->prefetch_step;
-    const char *prefetch = tile->prefetch;
-    for (; a < end; a++, b += b_stride, prefetch += prefetch_step) {
-        vf right[TILE_VECTORS];
-        UNROLL for (int j = 0; j < vectors; j++) right[j] = vf_load(b + j * LANES);
-        UNROLL for (int j = 0; j < lines; j++) __builtin_prefetch(prefetch + 64 * j, 0, 2);
-        UNROLL for (int i = 0; i < rows; i++) {
-            vf left = vf_set(a[i * a_stride]);
-            UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = vf_fma(left, right[j], sums[i][j]);
-        }
+    const float *a = at->a;
+    const char *b = at->b, *prefetch = at->prefetch;
+    for (int stretch = tile->a_ahead ? 16 : steps; steps > 0; steps -= stretch) {
+        if (tile->a_ahead)
+            for (int i = 0; i < rows; i++) __builtin_prefetch(a + tile->a_ahead + i * a_stride, 0, 2);
+        const float *end = a + smaller(stretch, steps);
+        do {
+            vf right[TILE_VECTORS];
+            UNROLL for (int j = 0; j < vectors; j++) right[j] = load_right(b, j, format);
+            UNROLL for (int j = 0; j < lines; j++) __builtin_prefetch(prefetch + 64 * j, 0, 2);
+            UNROLL for (int i = 0; i < rows; i++) {
+                vf left = vf_set(a[i * a_stride]);
+                UNROLL for (int j = 0; j < vectors; j++)
+                    sums[i][j] = multiply_add(left, right[j], sums[i][j], format);
+            }
+            b += b_stride, prefetch += prefetch_step;
+        } while (++a < end);
     }
+    *at = (cursor){a, b, prefetch};
 }
 
-/* `rows` and `vectors` are constants in each copy, so the sums stay in registers. */
-INLINE void multiply_sized(const ki_tile *tile, const int rows, const int vectors) {
+INLINE void add_block(sums_t sums, const ki_tile *tile, cursor *at, int steps, const int format, const int rows,
+                      const int vectors) {
     enum { PANEL_LINES = (TILE_VECTORS * sizeof(vf) + 63) / 64 };
-    vf sums[TILE_ROWS][TILE_VECTORS];
-    UNROLL for (int i = 0; i < rows; i++)
-        UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = vf_set(0);
-    if (PANEL_LINES > 1 && tile->prefetch_step > 64) accumulate_tile(sums, tile, rows, vectors, PANEL_LINES);
-    else accumulate_tile(sums, tile, rows, vectors, 1);
+    if (PANEL_LINES > 1 && tile->prefetch_step > 64)
+        add_steps(sums, tile, at, steps, format, rows, vectors, PANEL_LINES);
+    else add_steps(sums, tile, at, steps, format, rows, vectors, 1);
+}
 
-    const float *bias = tile->bias;
+/* Writes the sums to c, after adding c's old value and the bias if asked. */
+INLINE void store_sums(sums_t sums, const ki_tile *tile, int accumulate, const float *bias, const int rows,
+                       const int vectors) {
     const ptrdiff_t c_stride = tile->c_stride;
-    const int accumulate = tile->accumulate, last = tile->columns - (vectors - 1) * LANES;
+    const int last = tile->columns - (vectors - 1) * LANES;
     float *c = tile->c;
-    UNROLL for (int i = 0; i < rows; i++)
-        UNROLL for (int j = 0; j < vectors; j++) {
-            const int n = j == vectors - 1 ? last : LANES;
-            float *out = c + i * c_stride + j * LANES;
-            if (accumulate) sums[i][j] += vf_read(out, n);
-            if (bias) sums[i][j] += vf_read(bias + j * LANES, n);
-            vf_write(out, sums[i][j], n);
-        }
+#define LENGTH (j == vectors - 1 ? last : LANES)
+    if (accumulate) EACH_SUM sums[i][j] += vf_read(c + i * c_stride + j * LANES, LENGTH);
+    if (bias) EACH_SUM sums[i][j] += vf_read(bias + j * LANES, LENGTH);
+    EACH_SUM vf_write(c + i * c_stride + j * LANES, sums[i][j], LENGTH);
+#undef LENGTH
 }
 
-#define EACH_WIDTH(X, rows) X(rows, 1) X(rows, 2) X(rows, 3) X(rows, 4)
-#define EACH_TILE_SIZE(X)                                                                                   \
-    EACH_WIDTH(X, 1) EACH_WIDTH(X, 2) EACH_WIDTH(X, 3) EACH_WIDTH(X, 4)                                     \
-    EACH_WIDTH(X, 5) EACH_WIDTH(X, 6) EACH_WIDTH(X, 7) EACH_WIDTH(X, 8)
-#define SIZED(rows, vectors)                                                                                \
-    static void multiply_##rows##x##vectors(const ki_tile *tile) {                                          \
-        if (rows <= TILE_ROWS && vectors <= TILE_VECTORS) multiply_sized(tile, rows, vectors);              \
+INLINE void multiply_floats(const ki_tile *tile, const int format, const int rows, const int vectors) {
+    cursor at = {tile->a, tile->b, tile->prefetch};
+    sums_t sums;
+    EACH_SUM sums[i][j] = vf_set(0);
+    add_block(sums, tile, &at, tile->steps, format, rows, vectors);
+    store_sums(sums, tile, tile->accumulate, tile->bias, rows, vectors);
+}
+
+INLINE void multiply_integers(const ki_tile *tile, const int format, const int rows, const int vectors) {
+    cursor at = {tile->a, tile->b, tile->prefetch};
+    for (int block = 0, left = tile->steps; left > 0; block++, left -= tile->block_steps) {
+        const char *scales = at.b, *totals = scales + tile->b_stride;
+        at.b = format == KI_INT8 ? totals + tile->b_stride : totals;
+        sums_t sums;
+        EACH_SUM sums[i][j] = format == KI_INT8 ? (vf)((vu)load_right(totals, j, format) * -tile->a_zero) : vf_set(0);
+        add_block(sums, tile, &at, smaller(left, tile->block_steps), format, rows, vectors);
+        if (format == KI_INT8 && tile->b_zeros)
+            EACH_SUM {
+                vu zeros = (vu)vf_load(tile->b_zeros + j * LANES);
+                sums[i][j] = (vf)((vu)sums[i][j] - zeros * (uint32_t)tile->a_sums[i * tile->a_stride]);
+            }
+        if (tile->a_scales)
+            EACH_SUM {
+                vf scale = load_right(scales, j, format) * tile->a_scales[i * tile->a_stride + block];
+                sums[i][j] = __builtin_convertvector((vi)sums[i][j], vf) * scale;
+            }
+        store_sums(sums, tile, tile->accumulate || block, left > tile->block_steps ? NULL : tile->bias, rows, vectors);
     }
-#define SIZED_ENTRY(rows, vectors) [rows - 1][vectors - 1] = multiply_##rows##x##vectors,
-
-EACH_TILE_SIZE(SIZED)
-
-static void multiply(const ki_tile *tile) {
-    static void (*const sized[8][4])(const ki_tile *) = {EACH_TILE_SIZE(SIZED_ENTRY)};
-    sized[tile->rows - 1][(tile->columns - 1) / LANES](tile);
 }
+
+#define EACH_WIDTH(X, format, rows) X(format, rows, 1) X(format, rows, 2) X(format, rows, 3) X(format, rows, 4)
+#define EACH_TILE_SIZE(X, format)                                                                           \
+    EACH_WIDTH(X, format, 1) EACH_WIDTH(X, format, 2) EACH_WIDTH(X, format, 3) EACH_WIDTH(X, format, 4)     \
+    EACH_WIDTH(X, format, 5) EACH_WIDTH(X, format, 6) EACH_WIDTH(X, format, 7) EACH_WIDTH(X, format, 8)
+#define SIZED(format, rows, vectors)                                                                        \
+    static void multiply_##format##_##rows##x##vectors(const ki_tile *tile) {                               \
+        if (rows > TILE_ROWS || vectors > TILE_VECTORS) return;                                             \
+        if (per_word(format) == 1) multiply_floats(tile, format, rows, vectors);                            \
+        else multiply_integers(tile, format, rows, vectors);                                                \
+    }
+#define SIZED_ENTRY(format, rows, vectors) [rows - 1][vectors - 1] = multiply_##format##_##rows##x##vectors,
+#define MULTIPLY(format)                                                                                    \
+    EACH_TILE_SIZE(SIZED, format)                                                                           \
+    static void multiply_##format(const ki_tile *tile) {                                                    \
+        static void (*const sized[8][4])(const ki_tile *) = {EACH_TILE_SIZE(SIZED_ENTRY, format)};          \
+        sized[tile->rows - 1][(tile->columns - 1) / LANES](tile);                                           \
+    }
+
+MULTIPLY(KI_FLOAT32)
+MULTIPLY(KI_BFLOAT16)
+MULTIPLY(KI_FLOAT16)
+MULTIPLY(KI_INT16)
+#ifdef BYTE_OFFSET
+MULTIPLY(KI_INT8)
+#endif
 
 INLINE void dots_sized(float *out, const float *x, const float *rows, ptrdiff_t stride, const int count,
                        int depth, int accumulate) {
     vf sums[4] = {vf_set(0), vf_set(0), vf_set(0), vf_set(0)};
     EACH_VECTOR(depth, {
         vf left = vf_read(x + i, n);
-        UNROLL for (int j = 0; j < count; j++) sums[j] = vf_fma(left, vf_read(rows + j * stride + i, n), sums[j]);
+        UNROLL for (int j = 0; j < count; j++) {
+            __builtin_prefetch(rows + (j + 4) * stride + i, 0, 2);
+            sums[j] = vf_fma(left, vf_read(rows + j * stride + i, n), sums[j]);
+        }
     });
     UNROLL for (int j = 0; j < count; j++) out[j] = accumulate ? out[j] + vf_sum(sums[j]) : vf_sum(sums[j]);
 }
@@ -74,14 +149,19 @@ static void dots(float *out, const float *x, const float *rows, ptrdiff_t stride
     for (; j < count; j++) dots_sized(out + j, x, rows + j * stride, stride, 1, depth, accumulate);
 }
 
-static double spin(int64_t rounds) {
+INLINE double spin_in(const int format, int64_t rounds) {
     enum { SUMS = TILE_ROWS * TILE_VECTORS };
     volatile float opaque = 0.5f;
     vf sums[SUMS], half = vf_set(opaque), total = vf_set(0);
     UNROLL for (int i = 0; i < SUMS; i++) sums[i] = vf_set(opaque);
     for (int64_t round = 0; round < rounds; round++)
-        UNROLL for (int i = 0; i < SUMS; i++) sums[i] = vf_fma(sums[i], half, half);
+        UNROLL for (int i = 0; i < SUMS; i++) sums[i] = multiply_add(sums[i], half, sums[i], format);
     UNROLL for (int i = 0; i < SUMS; i++) total += sums[i];
     opaque = vf_sum(total);
-    return 2.0 * SUMS * LANES * (double)rounds;
+    return 2.0 * SUMS * LANES * per_word(format) * (double)rounds;
+}
+
+static double spin(int format, int64_t rounds) {
+    if (format == KI_INT8) return spin_in(KI_INT8, rounds);
+    return format == KI_INT16 ? spin_in(KI_INT16, rounds) : spin_in(KI_FLOAT32, rounds);
 }

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kinference.cpu import gemm, machine, rows
+from kinference.cpu import machine, rows
 from kinference.cpu.attention import Attention
 from kinference.cpu.elementwise import BlockProgram
+from kinference.cpu.matmul import matmul as native_matmul
 from kinference.errors import InputError
 from kinference.ops.fused import attend
 from kinference.options import checked_precision, checked_threads
@@ -31,9 +32,8 @@ def matmul(
     threads: int | None = None,
 ) -> np.ndarray:
     """`a @ b`, with NumPy's rules for vectors and batches. `out` is a writable float32 array of that shape."""
-    checked_precision(precision)
     a, b = _floats(a, "a"), _floats(b, "b")
-    multiply = partial(gemm.matmul, _team(threads))
+    multiply = partial(native_matmul, checked_precision(precision), _team(threads))
     if out is None:
         return _call("matmul", multiply, a, b)
     if not isinstance(out, np.ndarray) or out.dtype != np.float32 or not out.flags.writeable:
@@ -79,6 +79,7 @@ def attention(
     mask: ArrayLike | None = None,
     causal: bool = False,
     scale: float | None = None,
+    precision: str = "float32",
     threads: int | None = None,
 ) -> np.ndarray:
     """`softmax(q k' * scale + mask) v` on [batch, heads, tokens, size]; leading axes may be left out.
@@ -107,7 +108,7 @@ def attention(
     }
     with np.errstate(all="ignore"):
         result = _call(
-            "attention", Attention(partial(attend, np, **options), _team(threads), **options), q, k, v, mask
+            "attention", Attention(partial(attend, np, **options), checked_precision(precision), _team(threads), **options), q, k, v, mask
         )
     return result.reshape(result.shape[4 - rank :])
 

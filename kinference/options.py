@@ -6,7 +6,7 @@ from numbers import Integral
 
 from kinference.errors import InputError
 
-PRECISIONS = ("float32",)
+PRECISIONS = ("float32", "int16", "int8")
 
 
 def checked_precision(precision: str) -> str:

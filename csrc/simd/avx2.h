@@ -1,4 +1,4 @@
-/* AVX2 with FMA and F16C. See common.h for what each function does. */
+/* AVX2 with FMA and F16C, with or without AVX-VNNI. See common.h for what each function does. */
 #include <immintrin.h>
 
 #define LANES 8
@@ -6,6 +6,8 @@
 #define TILE_VECTORS 2
 
 typedef float vf __attribute__((vector_size(32)));
+typedef int32_t vi __attribute__((vector_size(32)));
+typedef uint32_t vu __attribute__((vector_size(32)));
 
 INLINE vf vf_set(float x) { return _mm256_set1_ps(x); }
 INLINE vf vf_fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
@@ -41,3 +43,24 @@ INLINE void vf_store_part(float *p, vf x, int count) {
     if (count == LANES) _mm256_storeu_ps(p, x); /* masked stores are slow on AMD */
     else _mm256_maskstore_ps(p, first_lanes(count), x);
 }
+
+#define HAS_NARROW_ACCESS
+INLINE vu vu_load_halves(const uint16_t *p) { return (vu)_mm256_cvtepu16_epi32(_mm_loadu_si128((void *)p)); }
+INLINE vf vf_load_float16(const uint16_t *p) { return _mm256_cvtph_ps(_mm_loadu_si128((void *)p)); }
+
+/* Each lane must fit 16 bits. */
+INLINE __m128i pack_halves(vu x) {
+    return _mm_packus_epi32(_mm256_castsi256_si128((__m256i)x), _mm256_extracti128_si256((__m256i)x, 1));
+}
+
+INLINE void vu_store_halves(uint16_t *p, vu x) { _mm_storeu_si128((void *)p, pack_halves(x & 0xffff)); }
+
+INLINE void vu_store_bytes(uint8_t *p, vu x) {
+    __m128i halves = pack_halves(x & 0xff);
+    _mm_storel_epi64((void *)p, _mm_packus_epi16(halves, halves));
+}
+
+#ifdef __AVXVNNI__
+#define VNNI "%{vex%} "
+#endif
+#include "x86_dots.h"

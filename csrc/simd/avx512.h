@@ -1,4 +1,4 @@
-/* AVX-512 F, BW, DQ and VL. See common.h for what each function does. */
+/* AVX-512 F, BW, DQ and VL, with or without VNNI. See common.h for what each function does. */
 #include <immintrin.h>
 
 #define LANES 16
@@ -6,6 +6,8 @@
 #define TILE_VECTORS 3
 
 typedef float vf __attribute__((vector_size(64)));
+typedef int32_t vi __attribute__((vector_size(64)));
+typedef uint32_t vu __attribute__((vector_size(64)));
 
 INLINE vf vf_set(float x) { return _mm512_set1_ps(x); }
 INLINE vf vf_fma(vf a, vf b, vf c) { return _mm512_fmadd_ps(a, b, c); }
@@ -28,3 +30,14 @@ INLINE void vf_store_part(float *p, vf x, int count) { _mm512_mask_storeu_ps(p, 
 
 #define HAS_LDEXP
 INLINE vf vf_ldexp(vf x, vf n) { return _mm512_scalef_ps(x, n); }
+
+#define HAS_NARROW_ACCESS
+INLINE vu vu_load_halves(const uint16_t *p) { return (vu)_mm512_cvtepu16_epi32(_mm256_loadu_si256((void *)p)); }
+INLINE void vu_store_halves(uint16_t *p, vu x) { _mm256_storeu_si256((void *)p, _mm512_cvtepi32_epi16((__m512i)x)); }
+INLINE void vu_store_bytes(uint8_t *p, vu x) { _mm_storeu_si128((void *)p, _mm512_cvtepi32_epi8((__m512i)x)); }
+INLINE vf vf_load_float16(const uint16_t *p) { return _mm512_cvtph_ps(_mm256_loadu_si256((void *)p)); }
+
+#ifdef __AVX512VNNI__
+#define VNNI ""
+#endif
+#include "x86_dots.h"

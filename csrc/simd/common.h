@@ -1,16 +1,16 @@
 /* What every instruction set shares, in the vector syntax of GCC and Clang.
  *
- * An instruction set's header defines LANES, TILE_ROWS, TILE_VECTORS, the type vf of LANES floats, and:
+ * An instruction set's header defines LANES, TILE_ROWS, TILE_VECTORS, vectors of LANES floats, int32 and
+ * uint32 (vf, vi and vu), and:
  *   vf_set(x)          x in every lane
  *   vf_fma(a, b, c)    a * b + c
  *   vf_min, vf_max     NaN if the second operand is; either operand if only the first is NaN
  *   vf_sqrt(x)
  *   vf_zip(a, b, out)  a0 b0 a1 b1 ... in out[0] and out[1]
  *   vf_sum, vf_peak    the sum and the largest of the lanes
+ * With a dot product of bytes it defines BYTE_OFFSET (see ki_kernels) and:
+ *   vi_dot_bytes(a, b, c)  c plus the four products of bytes in each lane, where b's are signed
  * It may also define the functions that are guarded here, if it has faster ones. */
-
-typedef int32_t vi __attribute__((vector_size(sizeof(vf))));
-typedef uint32_t vu __attribute__((vector_size(sizeof(vf))));
 
 INLINE vf vf_load(const void *p) {
     vf x;
@@ -45,6 +45,35 @@ INLINE vf vf_ldexp(vf x, vf n) {
 
 /* `mask` comes from a comparison: all ones or all zeros in each lane. */
 INLINE vf vf_select(vi mask, vf yes, vf no) { return (vf)((mask & (vi)yes) | (~mask & (vi)no)); }
+
+#ifndef FAST_INT16
+#define FAST_INT16 0
+/* c plus the two products of int16 in each lane, wrapping round. */
+INLINE vi vi_dot_pairs(vi a, vi b, vi c) {
+    vi low = ((vi)((vu)a << 16) >> 16) * ((vi)((vu)b << 16) >> 16), high = (a >> 16) * (b >> 16);
+    return (vi)((vu)c + (vu)low + (vu)high);
+}
+#endif
+
+#ifndef HAS_NARROW_ACCESS
+/* LANES narrow integers in memory. Loads extend with zeros, and stores keep the low bits. */
+INLINE vu vu_load_halves(const uint16_t *p) {
+    vu x;
+    UNROLL for (int i = 0; i < LANES; i++) x[i] = p[i];
+    return x;
+}
+
+INLINE void vu_store_halves(uint16_t *p, vu x) { UNROLL for (int i = 0; i < LANES; i++) p[i] = (uint16_t)x[i]; }
+INLINE void vu_store_bytes(uint8_t *p, vu x) { UNROLL for (int i = 0; i < LANES; i++) p[i] = (uint8_t)x[i]; }
+
+/* No step makes a subnormal float, which a product would flush. */
+INLINE vf vf_load_float16(const uint16_t *p) {
+    vu half = vu_load_halves(p), exponent = half & 0x7c00, bits = ((half & 0x7fff) << 13) + ((127 - 15) << 23);
+    vf large = vf_select(exponent == 0x7c00, (vf)(bits | 0x7f800000), (vf)bits);
+    vf value = vf_select(exponent == 0, (vf)(bits + (1 << 23)) - 0x1p-14f, large);
+    return (vf)((vu)value | (half & 0x8000) << 16);
+}
+#endif
 
 INLINE vf vf_keep_first(vf x, int count, float filler) {
     static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

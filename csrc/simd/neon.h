@@ -1,4 +1,4 @@
-/* 64-bit Arm. See common.h for what each function does. */
+/* 64-bit Arm, with or without the dot product extension. See common.h for what each function does. */
 #include <arm_neon.h>
 
 #define LANES 4
@@ -6,6 +6,8 @@
 #define TILE_VECTORS 4
 
 typedef float32x4_t vf;
+typedef int32x4_t vi;
+typedef uint32x4_t vu;
 
 INLINE vf vf_set(float x) { return vdupq_n_f32(x); }
 INLINE vf vf_fma(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }
@@ -19,3 +21,18 @@ INLINE void vf_zip(vf a, vf b, vf out[2]) {
     out[0] = vzip1q_f32(a, b);
     out[1] = vzip2q_f32(a, b);
 }
+
+#define HAS_NARROW_ACCESS
+INLINE vu vu_load_halves(const uint16_t *p) { return vmovl_u16(vld1_u16(p)); }
+INLINE void vu_store_halves(uint16_t *p, vu x) { vst1_u16(p, vmovn_u32(x)); }
+INLINE vf vf_load_float16(const uint16_t *p) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(p))); }
+
+INLINE void vu_store_bytes(uint8_t *p, vu x) {
+    uint8x8_t bytes = vmovn_u16(vcombine_u16(vmovn_u32(x), vmovn_u32(x)));
+    memcpy(p, &bytes, LANES);
+}
+
+#ifdef __ARM_FEATURE_DOTPROD
+#define BYTE_OFFSET 0
+INLINE vi vi_dot_bytes(vi a, vi b, vi c) { return vdotq_s32(c, (int8x16_t)a, (int8x16_t)b); }
+#endif

@@ -1,7 +1,7 @@
 # The C kernels (see csrc/kernels.h and csrc/system.h), and how a row is cut into blocks.
 
 from libc.stddef cimport ptrdiff_t
-from libc.stdint cimport int64_t
+from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t, uint16_t
 
 
 cdef extern from "kernels.h" nogil:
@@ -9,16 +9,31 @@ cdef extern from "kernels.h" nogil:
         BLOCK "KI_BLOCK"
         MOST_INSTRUCTION_SETS "KI_MOST_INSTRUCTION_SETS"
 
+    enum:
+        FLOAT32 "KI_FLOAT32"
+        BFLOAT16 "KI_BFLOAT16"
+        FLOAT16 "KI_FLOAT16"
+        INT16 "KI_INT16"
+        INT8 "KI_INT8"
+        FORMATS "KI_FORMATS"
+
     ctypedef struct Tile "ki_tile":
         const float* a
-        const float* b
+        const char* b
         float* c
         ptrdiff_t a_stride, b_stride, c_stride
-        int rows, columns, depth
+        int rows, columns, steps
         const float* bias
         int accumulate
         const char* prefetch
-        ptrdiff_t prefetch_step
+        ptrdiff_t prefetch_step, a_ahead
+        int block_steps
+        const float* a_scales
+        int a_zero
+        const int32_t* a_sums
+        const int32_t* b_zeros
+
+    ctypedef void (*Multiply "ki_multiply")(const Tile*) noexcept nogil
 
     ctypedef struct Block "ki_block":
         float* data
@@ -32,11 +47,16 @@ cdef extern from "kernels.h" nogil:
         Apply apply
 
     ctypedef struct Kernels "ki_kernels":
-        int lanes, tile_rows, tile_columns
-        void (*multiply)(const Tile*) noexcept nogil
+        int lanes, tile_rows, tile_columns, fast_int16, byte_offset
+        Multiply multiply[FORMATS]
         void (*dots)(float*, const float*, const float*, ptrdiff_t, int, int, int) noexcept nogil
         void (*copy)(float*, ptrdiff_t, const float*, ptrdiff_t, int, int) noexcept nogil
         void (*transpose)(float*, ptrdiff_t, const float*, ptrdiff_t, int, int) noexcept nogil
+        void (*widen)(float*, const uint16_t*, int, int) noexcept nogil
+        int (*narrow)(uint16_t*, const float*, int, int) noexcept nogil
+        float (*quantize_int16)(int16_t*, const float*, int) noexcept nogil
+        float (*quantize_int8)(uint8_t*, const float*, int, int) noexcept nogil
+        void (*rotate_back)(float*, int) noexcept nogil
         const Operation* operations
         float (*sum)(const float*, int) noexcept nogil
         float (*sum_squares)(const float*, float, int) noexcept nogil
@@ -44,7 +64,7 @@ cdef extern from "kernels.h" nogil:
         float (*scale_peak)(float*, const float*, float, const float*, int) noexcept nogil
         float (*exp_sum)(float*, const float*, float, int) noexcept nogil
         void (*extend_range)(float*, const float*, int) noexcept nogil
-        double (*spin)(int64_t) noexcept nogil
+        double (*spin)(int, int64_t) noexcept nogil
 
     ctypedef struct InstructionSet "ki_instruction_set":
         const char* name
@@ -67,7 +87,9 @@ cdef extern from * nogil:
     void prefetch_line(const void* address)
 
 
-cdef inline void prefetch_rows(const float* data, Py_ssize_t stride, Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
+cdef inline void prefetch_rows(
+    const float* data, Py_ssize_t stride, Py_ssize_t rows, Py_ssize_t columns
+) noexcept nogil:
     """Start fetching short rows a stride apart, which the hardware does not foresee."""
     cdef Py_ssize_t row, column
     for row in range(rows):
@@ -83,8 +105,10 @@ cdef inline Py_ssize_t round_up(Py_ssize_t total, Py_ssize_t unit) noexcept nogi
     return pieces(total, unit) * unit
 
 
+cdef inline Py_ssize_t even_length(Py_ssize_t length, Py_ssize_t most, Py_ssize_t unit) noexcept nogil:
+    """The length of all but the last of near-equal pieces. It is a multiple of `unit`, as `most` is."""
+    return max(round_up(pieces(length, max(pieces(length, most), 1)), unit), unit)
+
+
 cdef inline Py_ssize_t block_length(Py_ssize_t length) noexcept nogil:
-    """The length of all but the last block of a row: near-equal, a multiple of 64, at most 512."""
-    if length <= BLOCK:
-        return max(round_up(length, 64), 64)
-    return round_up(pieces(length, pieces(length, BLOCK)), 64)
+    return even_length(length, BLOCK, 64)

@@ -3,6 +3,7 @@
 cimport numpy as cnp
 
 from kinference.cpu.blocks cimport BLOCK
+from kinference.cpu.layout cimport format_number, integer_format
 from kinference.cpu.runtime cimport active_kernels, parallel_for
 
 from time import perf_counter
@@ -20,7 +21,7 @@ cdef enum:
 
 
 cdef void spin(const void* job, Py_ssize_t index, char* scratch) noexcept nogil:
-    active_kernels().spin(ROUNDS)
+    active_kernels().spin((<const int*>job)[0], ROUNDS)
 
 
 cdef void read(const void* job, Py_ssize_t index, char* scratch) noexcept nogil:
@@ -33,12 +34,13 @@ cdef void read(const void* job, Py_ssize_t index, char* scratch) noexcept nogil:
 
 def peak_gflops(int threads, precision="float32"):
     """The rate of multiply-adds on registers, counted as two operations each."""
+    cdef int format = integer_format(active_kernels(), format_number(precision), 4096, 4096)
     best = float("inf")
     for _ in range(TRIES):
         start = perf_counter()
-        parallel_for(spin, NULL, 8 * threads, threads, 1e9, 0)
+        parallel_for(spin, &format, 8 * threads, threads, 1e9, 0)
         best = min(best, perf_counter() - start)
-    return 8 * threads * active_kernels().spin(ROUNDS) / best / 1e9
+    return 8 * threads * active_kernels().spin(format, ROUNDS) / best / 1e9
 
 
 def memory_gigabytes_per_second(int threads):

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from kinference.cpu import machine, movement, rows
+from kinference.cpu import halves, machine, movement, rows
 from kinference.cpu.attention import Attention
 from kinference.cpu.elementwise import BlockProgram
-from kinference.cpu.gemm import Linear, matmul
+from kinference.cpu.linear import Linear
+from kinference.cpu.matmul import matmul
 from kinference.cpu.weights import Matrices, WeightStore
 from kinference.execution import Operator, OperatorFactory
 from kinference.execution.registry import definition_of
@@ -24,11 +25,16 @@ class CPUOperatorFactory(OperatorFactory):
     def __init__(self, precision: str, threads: int | None) -> None:
         self.precision = precision
         self.threads = machine.team(threads)
-        self.weights = WeightStore(self.threads or machine.default_threads().value)
+        self.weights = WeightStore(precision, self.threads or machine.default_threads().value)
 
     def prepare(self, graph: Graph) -> None:
         linears = [node for node in graph.walk() if (node.domain, node.op) == (FUSED, "Linear")]
-        self.weights.pack(map(self.matrices, linears))
+        others = [node for node in graph.walk() if node.op not in ("Linear", "Gather")]
+        read_whole = [*(value for node in others for value in node.inputs), *graph.outputs]
+        constants = [value.constant for value in read_whole if value is not None]
+        self.weights.pack(
+            map(self.matrices, linears), {each.stored for each in constants if isinstance(each, Weight)}
+        )
 
     def matrices(self, linear: Node) -> Matrices:
         weights = linear.inputs[2 : 2 + linear.attributes.get("weights", 1)]
@@ -59,18 +65,19 @@ def _linear(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) ->
     others = rest[options["weights"] :]
     epilogue = BlockProgram(options["epilogue"], 1 + len(others), factory.threads) if options["epilogue"] else None
     panels = factory.weights.panels(factory.matrices(node))
-    return Operator(
-        Linear(panels, bias.array() if bias else None, epilogue, factory.threads), [x, *others], "packed gemm"
-    )
+    linear = Linear(panels, bias.array() if bias else None, epilogue, factory.threads)
+    return Operator(linear, [x, *others], f"packed gemm, {panels.format}")
 
 
 def _matmul(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -> Operator | None:
-    return Operator(partial(matmul, factory.threads), node.inputs, "gemm") if _float32(*node.inputs) else None
+    if not _float32(*node.inputs):
+        return None
+    return Operator(partial(matmul, factory.precision, factory.threads), node.inputs, "gemm")
 
 
 def _attention(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -> Operator:
     return Operator(
-        Attention(factory.portable(node).run, factory.threads, **options), node.inputs, "tiled attention"
+        Attention(factory.portable(node).run, factory.precision, factory.threads, **options), node.inputs, "tiled attention"
     )
 
 
@@ -100,6 +107,9 @@ def _gather(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) ->
     )
     if is_embedding and (panels := factory.weights.tied(factory.weights.weight(table))):
         return Operator(partial(panels.gather_columns, factory.threads), [indices], "gather from panels")
+    if is_embedding and (narrow := factory.weights.narrow_table(factory.weights.weight(table))):
+        gather = partial(movement.gather, 0, factory.threads, narrow.bits)
+        return Operator(lambda at: halves.widen(narrow.format, gather(at)), [indices], f"gather, {narrow.format}")
     return Operator(partial(movement.gather, options["axis"], factory.threads), node.inputs, "gather")
 
 

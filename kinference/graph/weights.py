@@ -14,14 +14,22 @@ class StoredTensor:
     """A tensor of rank 1 or more whose data lives in a file, in memory, or in a device's own layout.
 
     `read_rows(start, stop)` gives that range of the first axis as a C-contiguous array. A device that has
-    copied the data without loss calls `move_to`, after which the file is no longer needed.
+    copied the data calls `move_to`, after which the file is no longer needed.
     """
 
-    def __init__(self, shape: tuple[int, ...], dtype: np.dtype, read_rows: RowReader, in_file: bool) -> None:
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        dtype: np.dtype,
+        read_rows: RowReader,
+        in_file: bool,
+        read_elements: RowReader | None = None,
+    ) -> None:
         self.shape = shape
         self.dtype = dtype
         self.read_rows = read_rows
         self.in_file = in_file
+        self._read_elements = read_elements  # a range of the flattened tensor, while it is in its file
 
     @staticmethod
     def of(array: np.ndarray) -> StoredTensor:
@@ -30,6 +38,16 @@ class StoredTensor:
     def move_to(self, read_rows: RowReader) -> None:
         self.read_rows = read_rows
         self.in_file = False
+
+    def read_window(self, rows: range, columns: range) -> np.ndarray:
+        """Part of a matrix, without holding whole rows of it."""
+        length = self.shape[1]
+        if len(columns) == length or not (self.in_file and self._read_elements):
+            return self.read_rows(rows.start, rows.stop)[:, columns.start : columns.stop]
+        window = np.empty((len(rows), len(columns)), self.dtype)
+        for out, row in zip(window, rows):
+            out[:] = self._read_elements(row * length + columns.start, row * length + columns.stop)
+        return window
 
     def read(self) -> np.ndarray:
         """The whole tensor, without holding on to it."""

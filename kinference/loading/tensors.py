@@ -98,16 +98,18 @@ def in_source(layout: Layout, source: ByteSource, offset: int) -> StoredTensor:
     row_shape = layout.shape[1:]
     row_size = math.prod(row_shape)
 
+    def read_elements(first: int, stop: int) -> np.ndarray:
+        skipped = first % 8 if layout.bits < 8 else 0  # every eighth packed element starts a byte
+        count = skipped + stop - first
+        data = source.read(offset + (first - skipped) * layout.bits // 8, (count * layout.bits + 7) // 8)
+        return layout.from_bytes(data)[skipped:count]
+
     def read_rows(start: int, stop: int) -> np.ndarray:
         rows = range(layout.shape[0])[start:stop]
-        first, count = rows.start * row_size, len(rows) * row_size
-        skipped = first % 8 if layout.bits < 8 else 0  # every eighth packed element starts a byte
-        data = source.read(
-            offset + (first - skipped) * layout.bits // 8, ((skipped + count) * layout.bits + 7) // 8
-        )
-        return layout.from_bytes(data)[skipped : skipped + count].reshape(len(rows), *row_shape)
+        first = rows.start * row_size
+        return read_elements(first, first + len(rows) * row_size).reshape(len(rows), *row_shape)
 
-    return StoredTensor(layout.shape, layout.dtype, read_rows, in_file=True)
+    return StoredTensor(layout.shape, layout.dtype, read_rows, in_file=True, read_elements=read_elements)
 
 
 def densify(sparse: Message, values: np.ndarray, indices: np.ndarray) -> np.ndarray:

@@ -1,0 +1,55 @@
+from libc.stdint cimport int32_t
+
+from kinference.cpu.blocks cimport Block
+from kinference.cpu.buffers cimport Buffer
+from kinference.cpu.elementwise cimport Code
+from kinference.cpu.layout cimport Layout, Matrix
+from kinference.cpu.walks cimport MOST_OPERANDS, Walk
+
+
+cdef enum Source:
+    PACKED  # b is in panels
+    PACK  # each task packs its blocks of b
+    IN_PLACE  # b's rows are read where they lie
+    DOTS  # b's columns are contiguous, and read where they lie
+
+
+cdef struct Rows:
+    # The left operand: floats, or words whose scales and sums lie at the same stride. See ki_tile.
+    const float* data
+    Py_ssize_t count, stride
+    const float* scales
+    const int32_t* sums
+    int zero
+
+
+cdef struct Packed:
+    const Layout* layout
+    const char* data
+    Py_ssize_t columns
+
+
+cdef struct Product:
+    # Start from begin_product, which clears what is optional.
+    Source source
+    Rows a
+    Packed b  # unless PACKED, `data` is not read and the layout is float32's
+    Matrix plain_b
+    Walk* batch  # if not NULL, gives a's and plain_b's data for each matrix of c
+    const int32_t* b_zeros
+    float* c
+    Py_ssize_t c_stride
+    const float* bias
+    const Code* epilogue
+    Block operands[MOST_OPERANDS]  # the epilogue's inputs; the first stands for the product
+    Packed successor  # what the next product reads, if `data` is not NULL
+
+
+cdef inline void begin_product(Product* product, Source source, Packed b, float* c) noexcept nogil:
+    product.source, product.b, product.c, product.c_stride = source, b, c, b.columns
+    product.batch, product.b_zeros, product.bias, product.epilogue = NULL, NULL, NULL, NULL
+    product.successor.data = NULL
+
+
+cdef int multiply(const Product* product, int threads) except -1
+cdef Buffer quantize_rows(Rows* rows, const Layout* layout, int threads)

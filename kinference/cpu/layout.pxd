@@ -1,0 +1,35 @@
+from kinference.cpu.blocks cimport Kernels
+
+
+cdef struct Layout:
+    const Kernels* kernels
+    int format
+    Py_ssize_t depth, width
+    Py_ssize_t block  # the elements of a column that are packed together and, as integers, share a scale
+    Py_ssize_t stretch  # the whole blocks that one call of a tile covers, in elements
+    Py_ssize_t per_step, steps  # the elements of a column in one row of a panel, and those rows
+    Py_ssize_t header_rows, row_bytes, panel_bytes
+
+
+cdef struct Matrix:
+    float* data
+    Py_ssize_t row_stride, column_stride  # one of them is 1
+
+
+cdef Layout plan_layout(const Kernels* kernels, int format, Py_ssize_t depth) noexcept nogil
+cdef int integer_format(const Kernels* kernels, int precision, Py_ssize_t depth, Py_ssize_t columns) noexcept nogil
+cpdef int format_number(str name) except -1
+cdef void pack_block(const Layout* layout, char* block, int lane, Matrix source, int rows, int columns) noexcept nogil
+cdef void unpack_block(const Layout* layout, const char* block, int lane, Matrix out, int rows, int columns) noexcept nogil
+
+
+cdef inline Py_ssize_t offset(const Layout* layout, Py_ssize_t at) noexcept nogil:
+    """The bytes of a panel before this depth, which for integers is the start of a block or the end."""
+    if at >= layout.depth:
+        return layout.panel_bytes
+    return (at // layout.per_step + at // layout.block * layout.header_rows) * layout.row_bytes
+
+
+cdef inline Matrix corner(Matrix matrix, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+    matrix.data += row * matrix.row_stride + column * matrix.column_stride
+    return matrix

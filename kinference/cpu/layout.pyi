@@ -1,0 +1,3 @@
+FORMATS: tuple[str, ...]
+
+def format_for(precision: str, depth: int, columns: int) -> str: ...
