@@ -38,6 +38,7 @@ INLINE vf vf_sigmoid(vf x) {
     return vf_select(x < 0, e, vf_set(1)) / (1.0f + e);
 }
 
+/* Error below 5e-7 for x > -87, from where the sigmoid is subnormal. */
 INLINE vf vf_silu(vf x) { return x * vf_sigmoid(x); }
 
 /* Error below 4e-7. */

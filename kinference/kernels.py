@@ -108,7 +108,12 @@ def attention(
     }
     with np.errstate(all="ignore"):
         result = _call(
-            "attention", Attention(partial(attend, np, **options), checked_precision(precision), _team(threads), **options), q, k, v, mask
+            "attention",
+            Attention(partial(attend, np, **options), checked_precision(precision), _team(threads), **options),
+            q,
+            k,
+            v,
+            mask,
         )
     return result.reshape(result.shape[4 - rank :])
 

@@ -10,7 +10,7 @@ import numpy as np
 from kinference.errors import ExecutionError, InputError
 from kinference.feed import convert, disagreements, hand_over
 from kinference.graph.signature import ValueInfo
-from kinference.plan import Plan, PlanStep
+from kinference.plan import Plan, PlanStep, Premises
 
 if TYPE_CHECKING:
     from kinference.engine import InferenceEngine
@@ -31,9 +31,9 @@ class Model:
         self._output_positions = {info.name: position for position, info in enumerate(file.outputs)}
         self._factory = engine.create_factory()
         with file:
-            self._plan = Plan(engine, self._factory, file)
+            self._plan = Plan(engine, self._factory, file, Premises())
             file.release_files()
-        self._other_plans: dict[tuple[tuple[str, ...], bool], Plan] = {}
+        self._other_plans: dict[Premises, Plan] = {}
 
     @property
     def threads(self) -> int:
@@ -52,12 +52,16 @@ class Model:
         """Run the model. Returns the named outputs, or all, in the graph's order."""
         fed, inputs = self._arguments(feed)
         positions = None if outputs is None else self._positions(outputs)
-        plan = self._other_plan(fed, assuming=True) if fed else self._plan
+        plan = self._other_plan(Premises(fed)) if fed else self._plan
+        sizes = plan.sizes(inputs)
+        if sizes is None and (apart := plan.axes_apart(inputs)):
+            plan = self._other_plan(Premises(fed, apart=apart))
+            sizes = plan.sizes(inputs)
         try:
-            if (sizes := plan.sizes(inputs)) is not None:
+            if sizes is not None:
                 results = self._run(plan, positions, inputs, sizes)
             else:
-                general = self._other_plan(fed, assuming=False)
+                general = self._other_plan(Premises(fed, assuming=False))
                 results = self._run(general, positions, inputs, general.sizes(inputs))
         except ExecutionError as error:
             infos = self._file.inputs + [info for info in self._file.overridable if info.name in fed]
@@ -99,13 +103,13 @@ class Model:
                 )
         return tuple(sorted({self._output_positions[name] for name in names}))
 
-    def _other_plan(self, fed: tuple[str, ...], assuming: bool) -> Plan:
+    def _other_plan(self, premises: Premises) -> Plan:
         # Threads that race here each build a plan, which is harmless; a lock could be left held by a fork.
-        plan = self._other_plans.get((fed, assuming))
+        plan = self._other_plans.get(premises)
         if plan is None:
-            plan = Plan(self.engine, self._factory, self._file, fed, assuming)
+            plan = Plan(self.engine, self._factory, self._file, premises)
             kept = self._other_plans if len(self._other_plans) < _MOST_OTHER_PLANS else {}
-            self._other_plans = {**kept, (fed, assuming): plan}
+            self._other_plans = {**kept, premises: plan}
         return plan
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kinference.errors import UnsupportedError
 from kinference.execution import OperatorFactory, Program, find_definition
@@ -31,20 +31,23 @@ class PlanStep:
     depth: int
 
 
-class Plan:
-    """If `assuming`, axes of one name are taken to be equal, and passes may add guards of their own."""
+class Premises(NamedTuple):
+    """What a plan is built for."""
 
+    fed: tuple[str, ...] = ()  # the initializers that the feed overrides
+    assuming: bool = True  # whether axes of one name are taken to be equal, and passes may add guards
+    apart: tuple[tuple[int, int, int], ...] = ()  # input, axis, and which other size of its name the axis has
+
+
+class Plan:
     def __init__(
-        self,
-        engine: InferenceEngine,
-        factory: OperatorFactory,
-        file: ModelFile,
-        fed: Collection[str] = (),
-        assuming: bool = True,
+        self, engine: InferenceEngine, factory: OperatorFactory, file: ModelFile, premises: Premises
     ) -> None:
+        fed = premises.fed
         graph = file.graph(fed)
+        self._apart = {(position, axis): other for position, axis, other in premises.apart}
         self.operator_counts = _checked_operators(graph)
-        self._facts = Facts(assuming)
+        self._facts = Facts(premises.assuming)
         self._names: list[str] = []
         self._sources: list[tuple[int, int]] = []  # the input and axis that give each symbol its size
         self._repeats: list[tuple[int, int, int]] = []  # other axes that must have a symbol's size
@@ -64,6 +67,7 @@ class Plan:
         declared = (info.shape or ())[axis]
         if isinstance(declared, int):
             return declared
+        declared = declared and declared + "'" * self._apart.get((position, axis), 0)
         if self._facts.may_assume and declared in self._names:
             symbol = self._names.index(declared)
             self._repeats.append((position, axis, symbol))
@@ -79,6 +83,17 @@ class Plan:
             if inputs[position].shape[axis] != sizes[symbol]:
                 return None
         return sizes if self._facts.hold_for(sizes) else None
+
+    def axes_apart(self, inputs: Sequence[Any]) -> tuple[tuple[int, int, int], ...]:
+        """The axes whose size is not that of the first with their name, as `Premises` takes them."""
+        seen = [[inputs[position].shape[axis]] for position, axis in self._sources]
+        apart = []
+        for position, axis, symbol in self._repeats:
+            if (size := inputs[position].shape[axis]) not in seen[symbol]:
+                seen[symbol].append(size)
+            if other := seen[symbol].index(size):
+                apart.append((position, axis, other))
+        return tuple(apart)
 
     def failed_guards(self, inputs: Sequence[Any]) -> list[str]:
         """The first of the passes' guards that these inputs fail, if any, in words."""

@@ -321,6 +321,7 @@ cdef void attend(const void* data, Py_ssize_t index, char* scratch) noexcept nog
     cdef unsigned mode = ki_flush_denormals()
     cdef Py_ssize_t part = index % job.parts, plane = index // job.parts, width = job.kernels.tile_columns
     cdef Head head
+    memset(&head, 0, sizeof(head))
     head.batch, head.head = plane // job.out.shape[1], plane % job.out.shape[1]
     head.spans = job.spans + job.span_rows * (
         head.batch % job.mask.shape[0] * job.mask.shape[1] + head.head % job.mask.shape[1]

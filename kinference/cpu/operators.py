@@ -77,7 +77,9 @@ def _matmul(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) ->
 
 def _attention(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -> Operator:
     return Operator(
-        Attention(factory.portable(node).run, factory.precision, factory.threads, **options), node.inputs, "tiled attention"
+        Attention(factory.portable(node).run, factory.precision, factory.threads, **options),
+        node.inputs,
+        "tiled attention",
     )
 
 

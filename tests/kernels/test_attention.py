@@ -30,7 +30,7 @@ def check(q, k, v, mask=None, **options):
 def native(**options):
     """The kernel with the options that only models set, and without a fallback."""
     defaults = {"scale": 0.25, "causal": "no", "masked_rows": "zero", "split": (0, 0, 0), "groups": 1}
-    return Attention(None, 0, **{**defaults, "merge": False, **options})
+    return Attention(None, "float32", 0, **{**defaults, "merge": False, **options})
 
 
 @pytest.mark.parametrize("causal", [False, True])
