@@ -44,8 +44,8 @@ const ki_kernels KI_TABLE = {
     .sum = sum,
     .sum_squares = sum_squares,
     .normalize = normalize,
-    .scale_peak = scale_peak,
-    .exp_sum = exp_sum,
+    .scale_peaks = scale_peaks,
+    .exp_sums = exp_sums,
     .extend_range = extend_range,
     .spin = spin,
 };

@@ -31,7 +31,6 @@ typedef struct {
     /* Memory that a later tile needs: each step fetches it into L2 and moves on by some bytes. */
     const char *prefetch;
     ptrdiff_t prefetch_step;
-    ptrdiff_t a_ahead; /* if not 0, the rows of a that lie this far ahead are fetched too */
 
     int block_steps;
     const float *a_scales; /* [row * a_stride + block]; if NULL, c gets the one block's sums as int32 */
@@ -42,12 +41,33 @@ typedef struct {
 
 typedef void (*ki_multiply)(const ki_tile *tile);
 
+/* One block of each of at most KI_BAND rows, to become words and a scale. The words are filled with zeros up to
+ * a multiple of 64 elements. */
+#define KI_BAND 16
+typedef struct {
+    float *words, *scales;
+    const float *x;
+    ptrdiff_t word_stride, scale_stride, stride;
+    int rows, count;
+    int zero; /* KI_INT8: the byte that stands for 0 */
+} ki_quantizing;
+
 /* An operand of an elementwise operation. A step of 0 repeats each row's first value along the row. */
 typedef struct {
     float *data;
     ptrdiff_t stride;
     int step;
 } ki_block;
+
+/* A tile of softmax's scores, x * factor + mask. A mask of -1e30 or less replaces even a NaN. */
+typedef struct {
+    float *out;
+    const float *x, *mask; /* the mask may be NULL */
+    ptrdiff_t stride, mask_stride;
+    float factor;
+    int rows, columns;
+    int visible; /* row i is -infinity from column visible + i on */
+} ki_scores;
 
 /* The operations of the block interpreter, as X(ONNX name, vector function). */
 #define KI_UNARY_OPERATIONS(X)                                                                              \
@@ -84,9 +104,8 @@ typedef struct {
     void (*widen)(float *out, const uint16_t *x, int format, int count);
     int (*narrow)(uint16_t *out, const float *x, int format, int count);
 
-    /* These return the block's scale, and fill `out` with zeros up to a multiple of 64 elements. */
-    float (*quantize_int16)(int16_t *out, const float *x, int count);
-    float (*quantize_int8)(uint8_t *out, const float *x, int zero, int count);
+    void (*quantize_int16)(const ki_quantizing *blocks);
+    void (*quantize_int8)(const ki_quantizing *blocks);
     /* Undoes quantize_int8's rotation, on a multiple of 64 elements. */
     void (*rotate_back)(float *x, int count);
 
@@ -97,11 +116,10 @@ typedef struct {
     /* out = (x - center) * factor * scale + bias; scale and bias may be NULL */
     void (*normalize)(float *out, const float *x, float center, float factor, const float *scale,
                       const float *bias, int count);
-    /* out = x * factor + mask, which may be NULL; a mask of -1e30 or less replaces even a NaN.
-     * Returns the largest result, and may pass over NaNs. */
-    float (*scale_peak)(float *out, const float *x, float factor, const float *mask, int count);
-    /* out = exp(x - peak). Returns the sum. */
-    float (*exp_sum)(float *out, const float *x, float peak, int count);
+    /* Writes the scores to `out` and raises each row's peak to take them in. It may pass over NaNs. */
+    void (*scale_peaks)(float *peaks, const ki_scores *scores);
+    /* out = exp(out - peak), with each row's sum */
+    void (*exp_sums)(float *sums, const float *peaks, const ki_scores *scores);
     /* Lowers range[0] and raises range[1] to take in x. A NaN counts as +infinity. */
     void (*extend_range)(float *range, const float *x, int count);
 

@@ -27,28 +27,22 @@ INLINE vf multiply_add(vf left, vf right, vf sum, const int format) {
     return vf_fma(left, right, sum);
 }
 
-/* Adds `steps` of the depth to the sums, prefetching `lines` cache lines at each. */
+/* Adds `steps` of the depth to the sums. Each prefetches `lines` cache lines. */
 INLINE void add_steps(sums_t sums, const ki_tile *tile, cursor *at, int steps, const int format, const int rows,
                       const int vectors, const int lines) {
     const ptrdiff_t a_stride = tile->a_stride, b_stride = tile->b_stride, prefetch_step = tile->prefetch_step;
-    const float *a = at->a;
+    const float *a = at->a, *end = a + steps;
     const char *b = at->b, *prefetch = at->prefetch;
-    for (int stretch = tile->a_ahead ? 16 : steps; steps > 0; steps -= stretch) {
-        if (tile->a_ahead)
-            for (int i = 0; i < rows; i++) __builtin_prefetch(a + tile->a_ahead + i * a_stride, 0, 2);
-        const float *end = a + smaller(stretch, steps);
-        do {
-            vf right[TILE_VECTORS];
-            UNROLL for (int j = 0; j < vectors; j++) right[j] = load_right(b, j, format);
-            UNROLL for (int j = 0; j < lines; j++) __builtin_prefetch(prefetch + 64 * j, 0, 2);
-            UNROLL for (int i = 0; i < rows; i++) {
-                vf left = vf_set(a[i * a_stride]);
-                UNROLL for (int j = 0; j < vectors; j++)
-                    sums[i][j] = multiply_add(left, right[j], sums[i][j], format);
-            }
-            b += b_stride, prefetch += prefetch_step;
-        } while (++a < end);
-    }
+    do {
+        vf right[TILE_VECTORS];
+        UNROLL for (int j = 0; j < vectors; j++) right[j] = load_right(b, j, format);
+        UNROLL for (int j = 0; j < lines; j++) __builtin_prefetch(prefetch + 64 * j, 0, 2);
+        UNROLL for (int i = 0; i < rows; i++) {
+            vf left = vf_set(a[i * a_stride]);
+            UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = multiply_add(left, right[j], sums[i][j], format);
+        }
+        b += b_stride, prefetch += prefetch_step;
+    } while (++a < end);
     *at = (cursor){a, b, prefetch};
 }
 
@@ -134,10 +128,7 @@ INLINE void dots_sized(float *out, const float *x, const float *rows, ptrdiff_t 
     vf sums[4] = {vf_set(0), vf_set(0), vf_set(0), vf_set(0)};
     EACH_VECTOR(depth, {
         vf left = vf_read(x + i, n);
-        UNROLL for (int j = 0; j < count; j++) {
-            __builtin_prefetch(rows + (j + 4) * stride + i, 0, 2);
-            sums[j] = vf_fma(left, vf_read(rows + j * stride + i, n), sums[j]);
-        }
+        UNROLL for (int j = 0; j < count; j++) sums[j] = vf_fma(left, vf_read(rows + j * stride + i, n), sums[j]);
     });
     UNROLL for (int j = 0; j < count; j++) out[j] = accumulate ? out[j] + vf_sum(sums[j]) : vf_sum(sums[j]);
 }

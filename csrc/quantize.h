@@ -47,21 +47,37 @@ static __attribute__((noinline)) float moderate(float *out, const float *x, magn
 
 /* The integers have a Euclidean norm of at most 46300 + sqrt(512) / 2, whose square is below 2^31. So, by
  * Cauchy-Schwarz, no part of the dot product of two blocks leaves int32. */
-static float quantize_int16(int16_t *out, const float *x, int count) {
-    float spare[KI_BLOCK], factor = 1;
-    magnitude size = measure(x, count);
-    if (!is_moderate(size)) {
-        factor = moderate(spare, x, size, count);
-        size = factor > 0 ? measure(spare, count) : (magnitude){1, 1};
-        x = spare;
-    }
+INLINE float int16_scale(magnitude size) {
     float by_norm = sqrtf(size.squares) * (1 / 46300.0f), by_peak = size.peak * (1 / 32767.0f);
-    float scale = by_norm > by_peak ? by_norm : by_peak;
-    vf ratio = vf_set(1 / scale);
+    return by_norm > by_peak ? by_norm : by_peak;
+}
+
+INLINE void write_int16(float *words, const float *x, float ratio, int count) {
     EACH_GROUP(x, count, EACH_MEMBER {
-        vu_store_halves((uint16_t *)out + i + j * LANES, (vu)vf_fma(group[j], ratio, vf_set(ROUNDER)));
+        vu_store_halves((uint16_t *)words + i + j * LANES, (vu)vf_fma(group[j], vf_set(ratio), vf_set(ROUNDER)));
     });
+}
+
+static __attribute__((noinline)) float quantize_extreme(float *words, const float *x, magnitude size, int count) {
+    float spare[KI_BLOCK], factor = moderate(spare, x, size, count);
+    float scale = factor > 0 ? int16_scale(measure(spare, count)) : 1;
+    write_int16(words, spare, 1 / scale, count);
     return scale * factor;
+}
+
+/* All rows are measured before any is written, since a scale takes long to arrive. */
+static void quantize_int16(const ki_quantizing *blocks) {
+    const ki_quantizing q = *blocks;
+    float ratios[KI_BAND];
+    for (int row = 0; row < q.rows; row++) {
+        const float *x = q.x + row * q.stride;
+        magnitude size = measure(x, q.count);
+        float *scale = q.scales + row * q.scale_stride;
+        *scale = is_moderate(size) ? int16_scale(size) : quantize_extreme(q.words + row * q.word_stride, x, size, q.count);
+        ratios[row] = is_moderate(size) ? 1 / *scale : 0;
+    }
+    for (int row = 0; row < q.rows; row++)
+        if (ratios[row]) write_int16(q.words + row * q.word_stride, q.x + row * q.stride, ratios[row], q.count);
 }
 
 /* Fixed, arbitrary signs, so that smooth or constant groups spread out like any other. */
@@ -106,16 +122,28 @@ INLINE float rotate(float *out, const float *x, int count) {
 }
 
 /* The rotation spreads an outlier over its group. Both operands get it, which keeps their dot product. */
-static float quantize_int8(uint8_t *out, const float *x, int zero, int count) {
-    float rotated[KI_BLOCK] __attribute__((aligned(64))), factor = 1, peak = rotate(rotated, x, count);
-    if (!(peak > 0x1p-100f && peak < 0x1p100f)) {
-        factor = moderate(rotated, x, measure(x, count), count);
-        peak = rotate(rotated, rotated, count) + !(factor > 0);
+static void quantize_int8(const ki_quantizing *blocks) {
+    const ki_quantizing q = *blocks;
+    float rotated[KI_BAND][KI_BLOCK + 16] __attribute__((aligned(64))), ratios[KI_BAND];
+    for (int row = 0; row < q.rows; row++) {
+        const float *x = q.x + row * q.stride;
+        float factor = 1, peak = rotate(rotated[row], x, q.count);
+        if (!(peak > 0x1p-100f && peak < 0x1p100f)) {
+            factor = moderate(rotated[row], x, measure(x, q.count), q.count);
+            peak = rotate(rotated[row], rotated[row], q.count) + !(factor > 0);
+        }
+        q.scales[row * q.scale_stride] = peak * (1 / (8 * 127.0f)) * factor;
+        ratios[row] = 127 / peak;
     }
-    vf ratio = vf_set(127 / peak), rounder = vf_set(ROUNDER + zero);
-    for (int i = 0; i < count; i += GROUP)
-        EACH_MEMBER vu_store_bytes(out + i + j * LANES, (vu)vf_fma(vf_load(rotated + i + j * LANES), ratio, rounder));
-    return peak * (1 / (8 * 127.0f)) * factor;
+    for (int row = 0; row < q.rows; row++) {
+        uint8_t *out = (uint8_t *)(q.words + row * q.word_stride);
+        vf ratio = vf_set(ratios[row]), rounder = vf_set(ROUNDER + q.zero);
+        for (int i = 0; i < q.count; i += GROUP)
+            EACH_MEMBER {
+                vf value = vf_load(rotated[row] + i + j * LANES);
+                vu_store_bytes(out + i + j * LANES, (vu)vf_fma(value, ratio, rounder));
+            }
+    }
 }
 
 static void rotate_back(float *x, int count) {

@@ -29,7 +29,7 @@ static void normalize(float *out, const float *x, float center, float factor, co
     });
 }
 
-static float scale_peak(float *out, const float *x, float factor, const float *mask, int count) {
+INLINE float scale_peak(float *out, const float *x, float factor, const float *mask, int count) {
     vf peak = vf_set(-INFINITY);
     EACH_VECTOR(count, {
         vf y = vf_read(x + i, n) * factor;
@@ -43,15 +43,32 @@ static float scale_peak(float *out, const float *x, float factor, const float *m
     return vf_peak(peak);
 }
 
-static float exp_sum(float *out, const float *x, float peak, int count) {
-    vf total = vf_set(0);
-    EACH_VECTOR(count, {
-        vf shifted = vf_read(x + i, n) - peak;
-        vf y = exp_bounded(n == LANES ? shifted : vf_keep_first(shifted, n, 0));
-        vf_write(out + i, y, n);
-        total += n == LANES ? y : vf_keep_first(y, n, 0);
-    });
-    return vf_sum(total);
+static void scale_peaks(float *peaks, const ki_scores *scores) {
+    const ki_scores s = *scores;
+    for (int row = 0; row < s.rows; row++) {
+        const int visible = s.visible + row < 0 ? 0 : smaller(s.visible + row, s.columns);
+        const float *x = s.x + row * s.stride;
+        float *out = s.out + row * s.stride;
+        float peak = s.mask ? scale_peak(out, x, s.factor, s.mask + row * s.mask_stride, visible)
+                            : scale_peak(out, x, s.factor, NULL, visible);
+        peaks[row] = peak > peaks[row] ? peak : peaks[row];
+        EACH_VECTOR(s.columns - visible, vf_write(out + visible + i, vf_set(-INFINITY), n));
+    }
+}
+
+static void exp_sums(float *sums, const float *peaks, const ki_scores *scores) {
+    const ki_scores s = *scores;
+    for (int row = 0; row < s.rows; row++) {
+        float *out = s.out + row * s.stride;
+        vf total = vf_set(0), peak = vf_set(peaks[row]);
+        EACH_VECTOR(s.columns, {
+            vf shifted = vf_read(out + i, n) - peak;
+            vf y = exp_bounded(n == LANES ? shifted : vf_keep_first(shifted, n, 0));
+            vf_write(out + i, y, n);
+            total += n == LANES ? y : vf_keep_first(y, n, 0);
+        });
+        sums[row] = vf_sum(total);
+    }
 }
 
 static void extend_range(float *range, const float *x, int count) {

@@ -4,6 +4,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 /* Mapped memory goes back to the system when released; malloc would keep it. */
 #define MAPPED_FROM ((size_t)1 << 18)
@@ -37,6 +38,14 @@ void *ki_allocate(size_t bytes) {
 void ki_release(void *memory, size_t bytes) {
     if (bytes < MAPPED_FROM) free(memory);
     else munmap(memory, mapped_bytes(bytes));
+}
+
+size_t ki_l2_bytes(void) {
+    long bytes = 0;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#endif
+    return bytes > 0 ? (size_t)bytes : (size_t)1 << 19;
 }
 
 #if defined(__x86_64__)

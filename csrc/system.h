@@ -12,4 +12,7 @@ void ki_release(void *memory, size_t bytes);
 unsigned ki_flush_denormals(void);
 void ki_restore_float_mode(unsigned mode);
 
+/* The size of a core's second cache, or a common one if the system does not say. */
+size_t ki_l2_bytes(void);
+
 #endif

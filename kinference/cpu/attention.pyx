@@ -10,17 +10,16 @@ With many, and a precision that allows it, both products are in int16.
 cimport cython
 cimport numpy as cnp
 from libc.math cimport INFINITY
-from libc.stdint cimport int16_t
 from libc.string cimport memset
 
 from kinference.cpu.blocks cimport (
-    BLOCK, FLOAT32, INT16, Kernels, Tile, even_length, ki_flush_denormals, ki_restore_float_mode, pieces,
+    BLOCK, FLOAT32, INT16, Kernels, Quantizing, Scores, Tile, even_length, ki_flush_denormals, ki_restore_float_mode, pieces,
     prefetch_rows, round_up,
 )
 from kinference.cpu.buffers cimport Buffer, borrow, new_floats
 from kinference.cpu.layout cimport Layout, Matrix, offset, pack_block, plan_layout
 from kinference.cpu.movement cimport float_rows
-from kinference.cpu.rows cimport exponentiate_row, multiply_row, scale_row
+from kinference.cpu.rows cimport exponentiate, multiply_row
 from kinference.cpu.runtime cimport active_kernels, parallel_for, team_size
 
 cnp.import_array()
@@ -32,8 +31,8 @@ cdef enum:
     WORD_STRIDE = (BLOCK >> 1) + 16  # a block of int16 and, in the last word, its scale
 
 #TUNE
-cdef Py_ssize_t INT16_FROM_QUERIES = 64
-cdef Py_ssize_t INT16_FROM_KEYS = 96
+cdef Py_ssize_t INT16_FROM_QUERIES = 96
+cdef Py_ssize_t INT16_FROM_KEYS = 112
 cdef Py_ssize_t FETCH = 1
 #END
 def tune(name, v):
@@ -138,17 +137,23 @@ cdef struct Head:
     float* words  # the left operand of a tile in int16
 
 
-cdef Span joint_span(const Head* head, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t unit) noexcept nogil:
+cdef Span joint_span(const Job* job, const Head* head, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t unit) noexcept nogil:
     """The keys that any of these queries weighs, starting on a multiple of `unit`."""
     cdef Span joint = Span(0, 0, False)
     cdef const Span* span
     cdef Py_ssize_t query
+    if not head.span_step:
+        stop = first + 1
     for query in range(first, stop):
         span = head.spans + query * head.span_step
         if span.start < span.stop:
             joint.start = min(joint.start, span.start) if joint.stop else span.start
             joint.stop = max(joint.stop, span.stop)
     joint.start -= joint.start % unit
+    if job.mask.data:
+        for query in range(first, stop):
+            span = head.spans + query * head.span_step
+            joint.masked |= span.masked or span.start != joint.start or span.stop != joint.stop
     return joint
 
 
@@ -176,7 +181,7 @@ cdef void pack_values(const Job* job, Head* head, Span span, float* values) noex
 
 cdef void quantize_values(const Job* job, Head* head, char* panels) noexcept nogil:
     # Values share scales, so the span is the whole head's however its queries are shared out.
-    cdef Span span = joint_span(head, 0, job.queries, 1)
+    cdef Span span = joint_span(job, head, 0, job.queries, 1)
     cdef Layout layout = plan_layout(job.kernels, INT16, span.stop - span.start)
     cdef Py_ssize_t at, column, size = job.v.shape[3]
     for at from 0 <= at < layout.depth by layout.block:
@@ -189,27 +194,26 @@ cdef void quantize_values(const Job* job, Head* head, char* panels) noexcept nog
     head.values, head.value_layout, head.first_key = <float*>panels, layout, span.start
 
 
-cdef inline Tile new_tile(const float* a, Py_ssize_t a_stride, int rows, int steps) noexcept nogil:
-    cdef Tile tile
-    tile.a, tile.a_stride, tile.a_ahead, tile.rows, tile.steps = a, a_stride, 0, rows, steps
+cdef inline void begin_tile(Tile* tile, const float* a, Py_ssize_t a_stride, int rows, int steps) noexcept nogil:
+    tile.a, tile.a_stride, tile.rows, tile.steps = a, a_stride, rows, steps
     tile.bias, tile.accumulate, tile.prefetch, tile.prefetch_step = NULL, False, <const char*>a, 0
-    return tile
 
 
 cdef void quantize_left(const Job* job, const Head* head, Tile* tile) noexcept nogil:
-    cdef int row
-    for row in range(tile.rows):
-        head.words[(row + 1) * WORD_STRIDE - 1] = job.kernels.quantize_int16(
-            <int16_t*>(head.words + row * WORD_STRIDE), tile.a + row * tile.a_stride, tile.steps
-        )
-    tile.a, tile.a_stride, tile.a_scales = head.words, WORD_STRIDE, head.words + WORD_STRIDE - 1
+    cdef float* scales = head.words + WORD_STRIDE - 1
+    cdef Quantizing blocks = Quantizing(
+        head.words, scales, tile.a, WORD_STRIDE, WORD_STRIDE, tile.a_stride, tile.rows, tile.steps, 0
+    )
+    job.kernels.quantize_int16(&blocks)
+    tile.a, tile.a_stride, tile.a_scales = head.words, WORD_STRIDE, scales
     tile.steps = tile.block_steps = pieces(tile.steps, 2)
 
 
 cdef void score(const Job* job, const Head* head, Py_ssize_t first, int rows, Span span) noexcept nogil:
     cdef const Layout* layout = &job.key_layout
     cdef Py_ssize_t at, row, size = layout.depth
-    cdef Tile tile = new_tile(row_of(&job.q, head.batch, head.head, first), job.q.strides[2], rows, size)
+    cdef Tile tile
+    begin_tile(&tile, row_of(&job.q, head.batch, head.head, first), job.q.strides[2], rows, size)
     if not job.packs_keys:
         for at from span.start <= at < span.stop by BLOCK:
             for row in range(rows):
@@ -230,24 +234,12 @@ cdef void score(const Job* job, const Head* head, Py_ssize_t first, int rows, Sp
 
 cdef void weigh(const Job* job, const Head* head, Py_ssize_t first, int rows, Span joint, float* sums) noexcept nogil:
     """Turn the scores into weights that still have to be divided by their sums."""
-    cdef float peaks[MOST_TILE_ROWS]
-    cdef const Span* span
-    cdef float* scores
-    cdef int row
-    for row in range(rows):
-        span = head.spans + (first + row) * head.span_step
-        scores = head.scores + row * job.score_stride + span.start
-        peaks[row] = scale_row(
-            job.kernels, scores, scores, job.scale,
-            row_of(&job.mask, head.batch, head.head, first + row) + span.start if span.masked else NULL,
-            span.stop - span.start,
-        )
-    for row in range(rows):
-        span = head.spans + (first + row) * head.span_step
-        scores = head.scores + row * job.score_stride
-        sums[row] = exponentiate_row(job.kernels, scores + span.start, peaks[row], span.stop - span.start)
-        clear(scores, joint.start, span.start)
-        clear(scores, max(span.stop, joint.start), joint.stop)
+    cdef float* start = head.scores + joint.start
+    cdef const float* mask = row_of(&job.mask, head.batch, head.head, first) + joint.start if joint.masked else NULL
+    exponentiate(
+        job.kernels, Scores(start, start, mask, job.score_stride, job.mask.strides[2], job.scale, rows, 0, 0),
+        joint.stop - joint.start, first + job.causal_reach - joint.start, sums,
+    )
 
 
 cdef inline void clear(float* row, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
@@ -260,7 +252,7 @@ cdef void mix(const Job* job, const Head* head, float* out, int rows, Span span)
     cdef Py_ssize_t width = even_length(size, job.kernels.tile_columns, job.kernels.lanes)
     cdef Tile tile
     for at from span.start <= at < span.stop by BLOCK:
-        tile = new_tile(head.scores + at, job.score_stride, rows, min(span.stop - at, BLOCK))
+        begin_tile(&tile, head.scores + at, job.score_stride, rows, min(span.stop - at, BLOCK))
         tile.b_stride, tile.c_stride, tile.accumulate = 4 * head.value_stride, job.out.strides[2], at > span.start
         for column from 0 <= column < size by width:
             tile.b = <const char*>(head.values + at * head.value_stride + column)
@@ -276,7 +268,7 @@ cdef void mix_in_int16(const Job* job, const Head* head, float* out, int rows, S
     for row in range(rows):
         clear(head.scores + row * job.score_stride, start, span.start)
     for at from start <= at < span.stop by layout.block:
-        tile = new_tile(head.scores + at, job.score_stride, rows, min(span.stop - at, layout.block))
+        begin_tile(&tile, head.scores + at, job.score_stride, rows, min(span.stop - at, layout.block))
         quantize_left(job, head, &tile)
         tile.b = <const char*>head.values + offset(layout, at - head.first_key)
         tile.b_stride, tile.c_stride, tile.accumulate = layout.row_bytes, job.out.strides[2], at > start
@@ -336,7 +328,7 @@ cdef void attend(const void* data, Py_ssize_t index, char* scratch) noexcept nog
     cdef Py_ssize_t tile, first, stop
     cdef Py_ssize_t first_tile = part * job.tiles // job.parts, stop_tile = (part + 1) * job.tiles // job.parts
     cdef Span span = joint_span(
-        &head, first_tile * job.queries // job.tiles, stop_tile * job.queries // job.tiles, width
+        job, &head, first_tile * job.queries // job.tiles, stop_tile * job.queries // job.tiles, width
     )
     cdef bint integers = job.key_layout.format == INT16
     if job.packs_keys:
@@ -349,7 +341,7 @@ cdef void attend(const void* data, Py_ssize_t index, char* scratch) noexcept nog
     cdef float* out
     for tile in range(first_tile, stop_tile):
         first, stop = tile * job.queries // job.tiles, (tile + 1) * job.queries // job.tiles
-        span, out = joint_span(&head, first, stop, width), row_of(&job.out, head.batch, head.head, first)
+        span, out = joint_span(job, &head, first, stop, width), row_of(&job.out, head.batch, head.head, first)
         if FETCH and job.tiles > 1:
             fetch_ahead(job, &head, tile)
         score(job, &head, first, stop - first, span)
@@ -464,6 +456,7 @@ cdef class Attention:
         if mask is None:
             job.mask.data = NULL
             job.mask.shape[:] = [1, 1, 1, job.keys]
+            job.mask.strides[2] = 0
         elif not (view_heads(&job.mask, mask, 0) and fits(&job.mask, batch, heads)):
             return False
         if job.mask.shape[3] != job.keys or (job.mask.shape[2] != 1 and job.mask.shape[2] != job.queries):

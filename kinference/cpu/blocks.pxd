@@ -1,12 +1,13 @@
 # The C kernels (see csrc/kernels.h and csrc/system.h), and how a row is cut into blocks.
 
 from libc.stddef cimport ptrdiff_t
-from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t, uint16_t
+from libc.stdint cimport int32_t, int64_t, uint16_t
 
 
 cdef extern from "kernels.h" nogil:
     enum:
         BLOCK "KI_BLOCK"
+        BAND "KI_BAND"
         MOST_INSTRUCTION_SETS "KI_MOST_INSTRUCTION_SETS"
 
     enum:
@@ -26,7 +27,7 @@ cdef extern from "kernels.h" nogil:
         const float* bias
         int accumulate
         const char* prefetch
-        ptrdiff_t prefetch_step, a_ahead
+        ptrdiff_t prefetch_step
         int block_steps
         const float* a_scales
         int a_zero
@@ -34,6 +35,21 @@ cdef extern from "kernels.h" nogil:
         const int32_t* b_zeros
 
     ctypedef void (*Multiply "ki_multiply")(const Tile*) noexcept nogil
+
+    ctypedef struct Quantizing "ki_quantizing":
+        float* words
+        float* scales
+        const float* x
+        ptrdiff_t word_stride, scale_stride, stride
+        int rows, count, zero
+
+    ctypedef struct Scores "ki_scores":
+        float* out
+        const float* x
+        const float* mask
+        ptrdiff_t stride, mask_stride
+        float factor
+        int rows, columns, visible
 
     ctypedef struct Block "ki_block":
         float* data
@@ -54,15 +70,15 @@ cdef extern from "kernels.h" nogil:
         void (*transpose)(float*, ptrdiff_t, const float*, ptrdiff_t, int, int) noexcept nogil
         void (*widen)(float*, const uint16_t*, int, int) noexcept nogil
         int (*narrow)(uint16_t*, const float*, int, int) noexcept nogil
-        float (*quantize_int16)(int16_t*, const float*, int) noexcept nogil
-        float (*quantize_int8)(uint8_t*, const float*, int, int) noexcept nogil
+        void (*quantize_int16)(const Quantizing*) noexcept nogil
+        void (*quantize_int8)(const Quantizing*) noexcept nogil
         void (*rotate_back)(float*, int) noexcept nogil
         const Operation* operations
         float (*sum)(const float*, int) noexcept nogil
         float (*sum_squares)(const float*, float, int) noexcept nogil
         void (*normalize)(float*, const float*, float, float, const float*, const float*, int) noexcept nogil
-        float (*scale_peak)(float*, const float*, float, const float*, int) noexcept nogil
-        float (*exp_sum)(float*, const float*, float, int) noexcept nogil
+        void (*scale_peaks)(float*, const Scores*) noexcept nogil
+        void (*exp_sums)(float*, const float*, const Scores*) noexcept nogil
         void (*extend_range)(float*, const float*, int) noexcept nogil
         double (*spin)(int, int64_t) noexcept nogil
 
@@ -76,6 +92,7 @@ cdef extern from "kernels.h" nogil:
 cdef extern from "system.h" nogil:
     void* ki_allocate(size_t)
     void ki_release(void*, size_t)
+    size_t ki_l2_bytes()
     unsigned ki_flush_denormals()
     void ki_restore_float_mode(unsigned)
 

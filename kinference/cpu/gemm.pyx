@@ -8,10 +8,11 @@ time, or read in place when that would not be repaid. The epilogue runs on each 
 Each element is summed in an order that the shapes and strides alone decide, so threads do not change results.
 """
 
-from libc.stdint cimport int16_t, uint8_t, uint16_t
+from libc.stdint cimport uint16_t
 
 from kinference.cpu.blocks cimport (
-    BLOCK, FLOAT32, INT8, Kernels, Tile, ki_flush_denormals, ki_restore_float_mode, pieces, prefetch_rows, round_up
+    BLOCK, FLOAT32, INT8, Quantizing, Tile, ki_flush_denormals, ki_l2_bytes, ki_restore_float_mode, pieces,
+    prefetch_rows, round_up,
 )
 from kinference.cpu.buffers cimport borrow
 from kinference.cpu.elementwise cimport interpret
@@ -20,29 +21,29 @@ from kinference.cpu.runtime cimport parallel_for, team_size
 from kinference.cpu.walks cimport address, positions
 
 #TUNE
-cdef Py_ssize_t PACKED_ROWS = 256
-cdef Py_ssize_t PACKED_COLUMNS = 96
+cdef Py_ssize_t PACKED_ROWS = 128
+cdef Py_ssize_t MANY_ROWS = 128
 cdef Py_ssize_t FEW_ROWS = 64
 cdef Py_ssize_t PACK_COLUMNS = 288
 cdef Py_ssize_t STREAMED_COLUMNS = 1536
-cdef Py_ssize_t STREAMS = 16
-cdef Py_ssize_t STREAM_AHEAD = 6
+cdef Py_ssize_t STREAMS = 64
+cdef Py_ssize_t STREAM_AHEAD = 2
 cdef Py_ssize_t CLOSE_ROWS = 128
 cdef Py_ssize_t WIDEN_FROM_ROWS = 48
-cdef Py_ssize_t CACHED_A_BYTES = 400000
+cdef Py_ssize_t L2_BYTES = ki_l2_bytes()
 cdef Py_ssize_t CACHED_C_BYTES = 400000
 cdef Py_ssize_t QUANTIZE_NS = 10
 cdef Py_ssize_t SUCCESSOR = 1
 #END
 def tune(name, v):
-    global PACKED_ROWS, PACKED_COLUMNS, FEW_ROWS, PACK_COLUMNS, STREAMED_COLUMNS, STREAMS, STREAM_AHEAD, CLOSE_ROWS, WIDEN_FROM_ROWS, CACHED_A_BYTES, CACHED_C_BYTES, QUANTIZE_NS, SUCCESSOR
+    global PACKED_ROWS, MANY_ROWS, FEW_ROWS, PACK_COLUMNS, STREAMED_COLUMNS, STREAMS, STREAM_AHEAD, CLOSE_ROWS, WIDEN_FROM_ROWS, L2_BYTES, CACHED_C_BYTES, QUANTIZE_NS, SUCCESSOR
     if name == "PACKED_ROWS":
         old = PACKED_ROWS
         PACKED_ROWS = v
         return old
-    if name == "PACKED_COLUMNS":
-        old = PACKED_COLUMNS
-        PACKED_COLUMNS = v
+    if name == "MANY_ROWS":
+        old = MANY_ROWS
+        MANY_ROWS = v
         return old
     if name == "FEW_ROWS":
         old = FEW_ROWS
@@ -72,9 +73,9 @@ def tune(name, v):
         old = WIDEN_FROM_ROWS
         WIDEN_FROM_ROWS = v
         return old
-    if name == "CACHED_A_BYTES":
-        old = CACHED_A_BYTES
-        CACHED_A_BYTES = v
+    if name == "L2_BYTES":
+        old = L2_BYTES
+        L2_BYTES = v
         return old
     if name == "CACHED_C_BYTES":
         old = CACHED_C_BYTES
@@ -92,14 +93,14 @@ def tune(name, v):
 
 cdef enum:
     PACK_ROWS = 16  # a task packs this many rows of all its panels at a time, so as to read whole lines
-    QUANTIZED_A_TASK = 8 * BLOCK
+    QUANTIZED_ROWS = 4  # by one task
 
 
 cdef struct Job:
     const Product* product
     Py_ssize_t stretch, tiles, chunks, panels, groups, tasks, team
     bint widens  # whether halves are widened once for all tiles, not by each
-    bint fetches_a, fetches_c
+    bint fetches_c
 
 
 cdef struct Upcoming:
@@ -192,7 +193,7 @@ cdef void multiply_stretch(const Job* job, const Share* share, Py_ssize_t at, fl
     if product.source == PACKED:
         own = stretch_of(&product.b, share.first_panel, at)
         ahead = share.after if last else stretch_of(&product.b, share.first_panel, at + job.stretch)
-    cdef Py_ssize_t pace = min(pieces(ahead.size, tile.steps * tiles), 4 * width), later, next_tile
+    cdef Py_ssize_t pace = min(pieces(ahead.size, tile.steps * tiles), 4 * width), later, beyond
 
     for index in range(share.first_tile, share.stop_tile):
         row = index * a.count // job.tiles
@@ -200,15 +201,10 @@ cdef void multiply_stretch(const Job* job, const Share* share, Py_ssize_t at, fl
         tile.a = share.a + row * a.stride + first_step
         tile.a_scales = a.scales + row * a.stride + at // layout.block if a.scales else NULL
         tile.a_sums = a.sums + row * a.stride if a.sums else NULL
-        next_tile = tile.rows * a.stride
-        if index + 1 == share.stop_tile:
-            next_tile = (share.first_tile * a.count // job.tiles - row) * a.stride
-            next_tile += -first_step if last else tile.steps
         for panel in range(panels):
             column = (share.first_panel + panel) * width
             tile.columns = min(width, product.b.columns - column)
             tile.c = share.c + row * product.c_stride + column
-            tile.a_ahead = next_tile if job.fetches_a and panel == 0 else 0
             tile.prefetch_step = pace
             tile.prefetch = ahead.data + panel * ahead.panel_bytes + (index - share.first_tile) * tile.steps * pace
             if share.first_panel + panel >= staged_from:
@@ -219,10 +215,10 @@ cdef void multiply_stretch(const Job* job, const Share* share, Py_ssize_t at, fl
             else:
                 tile.b, tile.b_stride = <const char*>corner(share.b, at, column).data, 4 * share.b.row_stride
                 if index == share.first_tile:
-                    later = panel + min(STREAM_AHEAD, panels)
+                    later, beyond = panel + STREAM_AHEAD, panel + STREAM_AHEAD >= panels
                     tile.prefetch_step = tile.b_stride
                     tile.prefetch = <const char*>corner(
-                        share.b, at + later // panels * job.stretch, (share.first_panel + later % panels) * width
+                        share.b, at + beyond * job.stretch, (share.first_panel + later - beyond * panels) * width
                     ).data
             run_tile(job, &tile, FLOAT32 if job.widens else layout.format, row, column, last)
 
@@ -300,15 +296,17 @@ cdef int multiply(const Product* product, int threads) except -1:
     cdef Py_ssize_t rows = product.a.count, columns = product.b.columns, staged_panels = 0
     cdef Py_ssize_t matrices = positions(product.batch, product.batch.rank) if product.batch else 1
     cdef double nanoseconds = <double>matrices * (100 + <double>layout.steps * columns * (rows + 6) / 100)
+    cdef double group_columns
     cdef Job job
     job.product, job.stretch, job.team = product, layout.stretch, team_size(threads, nanoseconds)
     job.widens = layout.row_bytes < 4 * layout.width and rows >= WIDEN_FROM_ROWS
-    job.fetches_a = 4 * rows * layout.steps > CACHED_A_BYTES
     job.fetches_c = 4 * rows * columns > CACHED_C_BYTES and rows > FEW_ROWS
     if product.source == PACKED:
-        share_out(&job, matrices, PACKED_ROWS, PACKED_COLUMNS if rows > FEW_ROWS else layout.width)
+        # A group and the one that it prefetches share L2 with the rows.
+        group_columns = L2_BYTES * (3 if rows > MANY_ROWS else 1.5) / 8 / (4 * BLOCK)
+        share_out(&job, matrices, PACKED_ROWS, min(<Py_ssize_t>group_columns, 288) if rows > FEW_ROWS else 1)
     elif product.source == PACK:
-        share_out(&job, matrices, 4 * PACKED_ROWS, PACK_COLUMNS)
+        share_out(&job, matrices, 8 * PACKED_ROWS, PACK_COLUMNS)
     elif product.source == IN_PLACE and product.plain_b.row_stride <= CLOSE_ROWS:
         share_out(&job, matrices, PACKED_ROWS, columns)
     else:
@@ -323,30 +321,26 @@ cdef int multiply(const Product* product, int threads) except -1:
     return parallel_for(multiply_share, &job, job.tasks, job.team, nanoseconds, scratch_bytes)
 
 
-cdef struct Quantizing:
+cdef struct Conversion:
     const Layout* layout
     Rows floats, words
-    Py_ssize_t task_rows
 
 
 cdef void quantize_some(const void* data, Py_ssize_t index, char* scratch) noexcept nogil:
-    cdef const Quantizing* job = <const Quantizing*>data
+    cdef const Conversion* job = <const Conversion*>data
     cdef const Layout* layout = job.layout
-    cdef const Kernels* kernels = layout.kernels
-    cdef const float* x
-    cdef const float* words
-    cdef float* scale
-    cdef Py_ssize_t row, at, count
-    for row in range(index * job.task_rows, min((index + 1) * job.task_rows, job.floats.count)):
-        x, words = job.floats.data + row * job.floats.stride, job.words.data + row * job.words.stride
-        scale = <float*>job.words.scales + row * job.words.stride
-        for at from 0 <= at < layout.depth by layout.block:
-            count = min(layout.block, layout.depth - at)
-            if layout.format == INT8:
-                scale[0] = kernels.quantize_int8(<uint8_t*>words + at, x + at, job.words.zero, count)
-            else:
-                scale[0] = kernels.quantize_int16(<int16_t*>words + at, x + at, count)
-            scale += 1
+    cdef Py_ssize_t at, row = index * QUANTIZED_ROWS, stride = job.words.stride
+    cdef Quantizing blocks = Quantizing(
+        <float*>job.words.data + row * stride, <float*>job.words.scales + row * stride,
+        job.floats.data + row * job.floats.stride, stride, stride, job.floats.stride,
+        min(job.floats.count - row, QUANTIZED_ROWS), 0, job.words.zero,
+    )
+    for at from 0 <= at < layout.depth by layout.block:
+        blocks.count = min(layout.block, layout.depth - at)
+        (layout.kernels.quantize_int8 if layout.format == INT8 else layout.kernels.quantize_int16)(&blocks)
+        blocks.words += layout.block // layout.per_step
+        blocks.x += layout.block
+        blocks.scales += 1
 
 
 cdef Buffer quantize_rows(Rows* rows, const Layout* layout, int threads):
@@ -358,11 +352,10 @@ cdef Buffer quantize_rows(Rows* rows, const Layout* layout, int threads):
     cdef Py_ssize_t stride = round_up(words + pieces(layout.depth, layout.block), 16) | 16
     cdef Buffer buffer = borrow(4 * rows.count * stride)
     cdef const float* start = <const float*>buffer.data
-    cdef Quantizing job = Quantizing(
-        layout, rows[0], Rows(start, rows.count, stride, start + words, NULL, layout.kernels.byte_offset),
-        pieces(QUANTIZED_A_TASK, layout.depth),
+    cdef Conversion job = Conversion(
+        layout, rows[0], Rows(start, rows.count, stride, start + words, NULL, layout.kernels.byte_offset)
     )
     cdef double nanoseconds = rows.count * (20 + layout.depth * layout.per_step * QUANTIZE_NS / 200.0)
-    parallel_for(quantize_some, &job, pieces(rows.count, job.task_rows), threads, nanoseconds, 0)
+    parallel_for(quantize_some, &job, pieces(rows.count, QUANTIZED_ROWS), threads, nanoseconds, 0)
     rows[0] = job.words
     return buffer

@@ -6,10 +6,10 @@ product streams through the matrix from front to back. Its rows hold one element
 and, in int8, a row of the columns' sums.
 """
 
-from libc.stdint cimport int8_t, int16_t, int32_t, uint8_t, uint16_t
+from libc.stdint cimport int8_t, int16_t, int32_t, uint16_t
 
 from kinference.cpu.blocks cimport (
-    BFLOAT16, BLOCK, FLOAT16, FLOAT32, INT8, INT16, block_length, even_length, pieces, prefetch_rows, round_up
+    BAND, BFLOAT16, BLOCK, FLOAT16, FLOAT32, INT8, INT16, Quantizing, block_length, even_length, pieces, round_up
 )
 from kinference.cpu.runtime cimport active_kernels
 
@@ -33,7 +33,6 @@ def tune(name, v):
 
 cdef enum:
     ROTATED = 64  # int8 rotates groups of this length
-    BAND = 16  # the columns or rows that are converted at a time
     MOST_WIDTH = 64
     FLOAT_STRIDE = BLOCK + 16  # odd numbers of cache lines
     WORD_STRIDE = (BLOCK >> 1) + 16
@@ -130,18 +129,17 @@ cdef void quantize_columns(const Layout* layout, float* block, Matrix source, in
     cdef const Kernels* kernels = layout.kernels
     cdef float band[BAND * FLOAT_STRIDE]
     cdef float words[BAND * WORD_STRIDE]
-    cdef float* own
     cdef int i, count = round_up(rows, ROTATED) if layout.format == INT8 else rows
     if source.row_stride != 1:
         copy_in(kernels, band, FLOAT_STRIDE, transposed(source), columns, rows)
         source = Matrix(&band[0], 1, FLOAT_STRIDE)
-    for i in range(columns):
-        own = words + i * WORD_STRIDE
-        if layout.format == INT16:
-            block[i] = kernels.quantize_int16(<int16_t*>own, corner(source, 0, i).data, rows)
-        else:
-            block[i] = kernels.quantize_int8(<uint8_t*>own, corner(source, 0, i).data, 0, rows)
-            (<int32_t*>block)[layout.width + i] = byte_sum(<int8_t*>own, count)
+    cdef Quantizing blocks = Quantizing(&words[0], block, source.data, WORD_STRIDE, 1, source.column_stride, columns, rows, 0)
+    if layout.format == INT16:
+        kernels.quantize_int16(&blocks)
+    else:
+        kernels.quantize_int8(&blocks)
+        for i in range(columns):
+            (<int32_t*>block)[layout.width + i] = byte_sum(<int8_t*>(words + i * WORD_STRIDE), count)
     kernels.transpose(
         block + layout.header_rows * layout.width, layout.width, words, WORD_STRIDE,
         columns, pieces(count, layout.per_step),

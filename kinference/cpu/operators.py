@@ -140,6 +140,9 @@ def _reshape(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -
     """Reshaping is where a transposed view becomes a copy."""
     if not _numeric(node.inputs[0]):
         return None
+    before, after = node.inputs[0] and node.inputs[0].shape, node.outputs[0].shape
+    if before and after and before[:-1] == after[: len(before) - 1]:
+        return None  # splitting the last axis is always a view
     portable, threads = factory.portable(node).run, factory.threads
     return Operator(lambda x, shape: portable(movement.contiguous(x, threads), shape), node.inputs, "view or copy")
 

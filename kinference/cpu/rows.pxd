@@ -1,7 +1,11 @@
-from kinference.cpu.blocks cimport Kernels
+from kinference.cpu.blocks cimport Kernels, Scores
 
-cdef float scale_row(
-    const Kernels* kernels, float* out, const float* x, float factor, const float* mask, Py_ssize_t length
+
+cdef enum:
+    MOST_SCORE_ROWS = 8
+
+
+cdef void exponentiate(
+    const Kernels* kernels, Scores scores, Py_ssize_t length, Py_ssize_t visible, float* sums
 ) noexcept nogil
-cdef float exponentiate_row(const Kernels* kernels, float* row, float peak, Py_ssize_t length) noexcept nogil
 cdef void multiply_row(const Kernels* kernels, float* row, float factor, Py_ssize_t length) noexcept nogil

@@ -16,28 +16,30 @@ cdef enum:
     TASK_ELEMENTS = 4 * BLOCK
 
 
-cdef float scale_row(
-    const Kernels* kernels, float* out, const float* x, float factor, const float* mask, Py_ssize_t length
+cdef void exponentiate(
+    const Kernels* kernels, Scores scores, Py_ssize_t length, Py_ssize_t visible, float* sums
 ) noexcept nogil:
-    """out = x * factor + mask, which may be NULL. Returns the largest result."""
-    cdef float peak = -INFINITY
-    cdef Py_ssize_t at
+    """Softmax of up to MOST_SCORE_ROWS rows, short of dividing by their sums. A row of -inf alone sums to 0."""
+    cdef float peaks[MOST_SCORE_ROWS]
+    cdef double totals[MOST_SCORE_ROWS]
+    cdef float* out = scores.out
+    cdef Py_ssize_t at, row
+    for row in range(scores.rows):
+        peaks[row], totals[row] = -INFINITY, 0
     for at from 0 <= at < length by BLOCK:
-        peak = max(
-            peak, kernels.scale_peak(out + at, x + at, factor, mask + at if mask else NULL, min(length - at, BLOCK))
-        )
-    return peak
-
-
-cdef float exponentiate_row(const Kernels* kernels, float* row, float peak, Py_ssize_t length) noexcept nogil:
-    """row = exp(row - peak). Returns the sum, which is 0 only if the row was -inf throughout."""
-    cdef double total = 0
-    cdef Py_ssize_t at
-    if peak == -INFINITY:
-        peak = 0
+        scores.columns, scores.visible = min(length - at, BLOCK), max(min(visible - at, BLOCK), -BLOCK)
+        kernels.scale_peaks(peaks, &scores)
+        scores.out, scores.x, scores.mask = scores.out + BLOCK, scores.x + BLOCK, scores.mask + BLOCK if scores.mask else NULL
+    for row in range(scores.rows):
+        if peaks[row] == -INFINITY:
+            peaks[row] = 0
     for at from 0 <= at < length by BLOCK:
-        total += kernels.exp_sum(row + at, row + at, peak, min(length - at, BLOCK))
-    return <float>total
+        scores.out, scores.columns = out + at, min(length - at, BLOCK)
+        kernels.exp_sums(sums, peaks, &scores)
+        for row in range(scores.rows):
+            totals[row] += sums[row]
+    for row in range(scores.rows):
+        sums[row] = <float>totals[row]
 
 
 cdef void multiply_row(const Kernels* kernels, float* row, float factor, Py_ssize_t length) noexcept nogil:
@@ -59,8 +61,9 @@ cdef struct Job:
 
 
 cdef void softmax_row(const Job* job, float* out, const float* x) noexcept nogil:
-    cdef float peak = scale_row(job.kernels, out, x, 1, NULL, job.length)
-    multiply_row(job.kernels, out, 1 / exponentiate_row(job.kernels, out, peak, job.length), job.length)
+    cdef float total
+    exponentiate(job.kernels, Scores(out, x, NULL, 0, 0, 1, 1, 0, 0), job.length, job.length, &total)
+    multiply_row(job.kernels, out, 1 / total, job.length)
 
 
 cdef inline float mean_of(const Job* job, const float* x) noexcept nogil:
