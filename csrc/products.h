@@ -81,7 +81,8 @@ INLINE void multiply_integers(const ki_tile *tile, const int format, const int r
         const char *scales = at.b, *totals = scales + tile->b_stride;
         at.b = format == KI_INT8 ? totals + tile->b_stride : totals;
         sums_t sums;
-        EACH_SUM sums[i][j] = format == KI_INT8 ? (vf)((vu)load_right(totals, j, format) * -tile->a_zero) : vf_set(0);
+        if (format == KI_INT8) EACH_SUM sums[i][j] = (vf)((vu)load_right(totals, j, format) * -tile->a_zero);
+        else EACH_SUM sums[i][j] = vf_set(0);
         add_block(sums, tile, &at, smaller(left, tile->block_steps), format, rows, vectors);
         if (format == KI_INT8 && tile->b_zeros)
             EACH_SUM {
@@ -93,7 +94,8 @@ INLINE void multiply_integers(const ki_tile *tile, const int format, const int r
                 vf scale = load_right(scales, j, format) * tile->a_scales[i * tile->a_stride + block];
                 sums[i][j] = __builtin_convertvector((vi)sums[i][j], vf) * scale;
             }
-        store_sums(sums, tile, tile->accumulate || block, left > tile->block_steps ? NULL : tile->bias, rows, vectors);
+        const float *bias = left > tile->block_steps ? NULL : tile->bias;
+        store_sums(sums, tile, tile->accumulate || block, bias, rows, vectors);
     }
 }
 

@@ -73,7 +73,8 @@ static void quantize_int16(const ki_quantizing *blocks) {
         const float *x = q.x + row * q.stride;
         magnitude size = measure(x, q.count);
         float *scale = q.scales + row * q.scale_stride;
-        *scale = is_moderate(size) ? int16_scale(size) : quantize_extreme(q.words + row * q.word_stride, x, size, q.count);
+        *scale = is_moderate(size) ? int16_scale(size)
+                                   : quantize_extreme(q.words + row * q.word_stride, x, size, q.count);
         ratios[row] = is_moderate(size) ? 1 / *scale : 0;
     }
     for (int row = 0; row < q.rows; row++)

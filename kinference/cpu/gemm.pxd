@@ -1,10 +1,13 @@
 from libc.stdint cimport int32_t
 
 from kinference.cpu.blocks cimport Block
-from kinference.cpu.buffers cimport Buffer
 from kinference.cpu.elementwise cimport Code
 from kinference.cpu.layout cimport Layout, Matrix
 from kinference.cpu.walks cimport MOST_OPERANDS, Walk
+
+
+cdef enum:
+    CLOSE_ROWS = 128  # rows of b that are at most this far apart read as fast as a panel
 
 
 cdef enum Source:
@@ -52,4 +55,3 @@ cdef inline void begin_product(Product* product, Source source, Packed b, float*
 
 
 cdef int multiply(const Product* product, int threads) except -1
-cdef Buffer quantize_rows(Rows* rows, const Layout* layout, int threads)

@@ -11,89 +11,26 @@ Each element is summed in an order that the shapes and strides alone decide, so 
 from libc.stdint cimport uint16_t
 
 from kinference.cpu.blocks cimport (
-    BLOCK, FLOAT32, INT8, Quantizing, Tile, ki_flush_denormals, ki_l2_bytes, ki_restore_float_mode, pieces,
+    BAND, BLOCK, FLOAT32, Tile, ki_flush_denormals, ki_l2_bytes, ki_restore_float_mode, pieces,
     prefetch_rows, round_up,
 )
-from kinference.cpu.buffers cimport borrow
 from kinference.cpu.elementwise cimport interpret
 from kinference.cpu.layout cimport corner, offset, pack_block
 from kinference.cpu.runtime cimport parallel_for, team_size
 from kinference.cpu.walks cimport address, positions
 
-#TUNE
-cdef Py_ssize_t PACKED_ROWS = 128
-cdef Py_ssize_t MANY_ROWS = 128
-cdef Py_ssize_t FEW_ROWS = 64
-cdef Py_ssize_t PACK_COLUMNS = 288
-cdef Py_ssize_t STREAMED_COLUMNS = 1536
-cdef Py_ssize_t STREAMS = 64
-cdef Py_ssize_t STREAM_AHEAD = 2
-cdef Py_ssize_t CLOSE_ROWS = 128
-cdef Py_ssize_t WIDEN_FROM_ROWS = 48
-cdef Py_ssize_t L2_BYTES = ki_l2_bytes()
-cdef Py_ssize_t CACHED_C_BYTES = 400000
-cdef Py_ssize_t QUANTIZE_NS = 10
-cdef Py_ssize_t SUCCESSOR = 1
-#END
-def tune(name, v):
-    global PACKED_ROWS, MANY_ROWS, FEW_ROWS, PACK_COLUMNS, STREAMED_COLUMNS, STREAMS, STREAM_AHEAD, CLOSE_ROWS, WIDEN_FROM_ROWS, L2_BYTES, CACHED_C_BYTES, QUANTIZE_NS, SUCCESSOR
-    if name == "PACKED_ROWS":
-        old = PACKED_ROWS
-        PACKED_ROWS = v
-        return old
-    if name == "MANY_ROWS":
-        old = MANY_ROWS
-        MANY_ROWS = v
-        return old
-    if name == "FEW_ROWS":
-        old = FEW_ROWS
-        FEW_ROWS = v
-        return old
-    if name == "PACK_COLUMNS":
-        old = PACK_COLUMNS
-        PACK_COLUMNS = v
-        return old
-    if name == "STREAMED_COLUMNS":
-        old = STREAMED_COLUMNS
-        STREAMED_COLUMNS = v
-        return old
-    if name == "STREAMS":
-        old = STREAMS
-        STREAMS = v
-        return old
-    if name == "STREAM_AHEAD":
-        old = STREAM_AHEAD
-        STREAM_AHEAD = v
-        return old
-    if name == "CLOSE_ROWS":
-        old = CLOSE_ROWS
-        CLOSE_ROWS = v
-        return old
-    if name == "WIDEN_FROM_ROWS":
-        old = WIDEN_FROM_ROWS
-        WIDEN_FROM_ROWS = v
-        return old
-    if name == "L2_BYTES":
-        old = L2_BYTES
-        L2_BYTES = v
-        return old
-    if name == "CACHED_C_BYTES":
-        old = CACHED_C_BYTES
-        CACHED_C_BYTES = v
-        return old
-    if name == "QUANTIZE_NS":
-        old = QUANTIZE_NS
-        QUANTIZE_NS = v
-        return old
-    if name == "SUCCESSOR":
-        old = SUCCESSOR
-        SUCCESSOR = v
-        return old
-#ENDDEF
-
 cdef enum:
-    PACK_ROWS = 16  # a task packs this many rows of all its panels at a time, so as to read whole lines
-    QUANTIZED_ROWS = 4  # by one task
+    CHUNK_ROWS = 128
+    FEW_ROWS = 64  # up to these, memory sets the pace and a task is one panel
+    PACK_CHUNK_ROWS = 1024  # every chunk packs b anew
+    MOST_GROUP_COLUMNS = 288
+    STREAMS = 64  # the rows of b that are read side by side, in place
+    STREAMED_COLUMNS = 1536
+    STREAM_AHEAD = 2  # panels
+    WIDEN_FROM_ROWS = 96
+    CACHED_C_BYTES = 400000  # a larger result is prefetched tile by tile
+
+cdef Py_ssize_t l2_bytes = ki_l2_bytes()
 
 
 cdef struct Job:
@@ -129,7 +66,9 @@ cdef inline Block operand_at(const Product* product, int i, Py_ssize_t row, Py_s
     return block
 
 
-cdef void run_tile(const Job* job, Tile* tile, int format, Py_ssize_t row, Py_ssize_t column, bint last) noexcept nogil:
+cdef void run_tile(
+    const Job* job, Tile* tile, int format, Py_ssize_t row, Py_ssize_t column, bint last
+) noexcept nogil:
     cdef const Product* product = job.product
     cdef Block blocks[MOST_OPERANDS]
     cdef int i, inputs = product.epilogue.inputs if last and product.epilogue else 0
@@ -147,7 +86,9 @@ cdef void run_tile(const Job* job, Tile* tile, int format, Py_ssize_t row, Py_ss
         interpret(product.epilogue, blocks, blocks, tile.rows, tile.columns)
 
 
-cdef Py_ssize_t stage(const Job* job, const Share* share, Py_ssize_t at, Py_ssize_t depth, float* scratch) noexcept nogil:
+cdef Py_ssize_t stage(
+    const Job* job, const Share* share, Py_ssize_t at, Py_ssize_t depth, float* scratch
+) noexcept nogil:
     """Put the panels that cannot be read where they lie in the scratch, as float32. Returns the first of them."""
     cdef const Product* product = job.product
     cdef const Layout* layout = product.b.layout
@@ -166,11 +107,11 @@ cdef Py_ssize_t stage(const Job* job, const Share* share, Py_ssize_t at, Py_ssiz
         return first
     if product.source == IN_PLACE:  # only a ragged end would be read too far
         first = max(first, columns // width) if columns % layout.kernels.lanes else share.stop_panel
-    for i from 0 <= i < depth by PACK_ROWS:
+    for i from 0 <= i < depth by BAND:  # a band of all the panels at a time reads whole lines
         for panel in range(first, share.stop_panel):
             pack_block(
                 layout, <char*>(scratch + ((panel - first) * depth + i) * width), 0,
-                corner(share.b, at + i, panel * width), min(depth - i, PACK_ROWS), min(width, columns - panel * width),
+                corner(share.b, at + i, panel * width), min(depth - i, BAND), min(width, columns - panel * width),
             )
     return first
 
@@ -241,7 +182,7 @@ cdef Upcoming following(const Job* job, const Share* share, Py_ssize_t index) no
     """What the thread that owns this task reads after it: its next task, or its part of the next product."""
     cdef const Packed* successor = &job.product.successor
     cdef Py_ssize_t member = pieces((index + 1) * job.team, job.tasks) - 1
-    if not SUCCESSOR or successor.data == NULL or index + 1 < job.tasks * (member + 1) // job.team:
+    if successor.data == NULL or index + 1 < job.tasks * (member + 1) // job.team:
         return stretch_of(&job.product.b, share.stop_panel % job.panels, 0)
     cdef Py_ssize_t panels = pieces(successor.columns, successor.layout.width)
     return stretch_of(successor, panels * (member * job.chunks % job.team) // job.team, 0)
@@ -296,19 +237,19 @@ cdef int multiply(const Product* product, int threads) except -1:
     cdef Py_ssize_t rows = product.a.count, columns = product.b.columns, staged_panels = 0
     cdef Py_ssize_t matrices = positions(product.batch, product.batch.rank) if product.batch else 1
     cdef double nanoseconds = <double>matrices * (100 + <double>layout.steps * columns * (rows + 6) / 100)
-    cdef double group_columns
+    cdef Py_ssize_t group_columns
     cdef Job job
     job.product, job.stretch, job.team = product, layout.stretch, team_size(threads, nanoseconds)
     job.widens = layout.row_bytes < 4 * layout.width and rows >= WIDEN_FROM_ROWS
     job.fetches_c = 4 * rows * columns > CACHED_C_BYTES and rows > FEW_ROWS
     if product.source == PACKED:
         # A group and the one that it prefetches share L2 with the rows.
-        group_columns = L2_BYTES * (3 if rows > MANY_ROWS else 1.5) / 8 / (4 * BLOCK)
-        share_out(&job, matrices, PACKED_ROWS, min(<Py_ssize_t>group_columns, 288) if rows > FEW_ROWS else 1)
+        group_columns = pieces(3 * l2_bytes, (8 if rows > CHUNK_ROWS else 16) * 4 * BLOCK)
+        share_out(&job, matrices, CHUNK_ROWS, min(group_columns, MOST_GROUP_COLUMNS) if rows > FEW_ROWS else 1)
     elif product.source == PACK:
-        share_out(&job, matrices, 8 * PACKED_ROWS, PACK_COLUMNS)
+        share_out(&job, matrices, PACK_CHUNK_ROWS, MOST_GROUP_COLUMNS)
     elif product.source == IN_PLACE and product.plain_b.row_stride <= CLOSE_ROWS:
-        share_out(&job, matrices, PACKED_ROWS, columns)
+        share_out(&job, matrices, CHUNK_ROWS, columns)
     else:
         share_out(&job, matrices, rows, STREAMED_COLUMNS)
         if product.source == IN_PLACE:
@@ -319,43 +260,3 @@ cdef int multiply(const Product* product, int threads) except -1:
         staged_panels = 1
     cdef Py_ssize_t scratch_bytes = 4 * staged_panels * min(job.stretch, layout.depth) * layout.width
     return parallel_for(multiply_share, &job, job.tasks, job.team, nanoseconds, scratch_bytes)
-
-
-cdef struct Conversion:
-    const Layout* layout
-    Rows floats, words
-
-
-cdef void quantize_some(const void* data, Py_ssize_t index, char* scratch) noexcept nogil:
-    cdef const Conversion* job = <const Conversion*>data
-    cdef const Layout* layout = job.layout
-    cdef Py_ssize_t at, row = index * QUANTIZED_ROWS, stride = job.words.stride
-    cdef Quantizing blocks = Quantizing(
-        <float*>job.words.data + row * stride, <float*>job.words.scales + row * stride,
-        job.floats.data + row * job.floats.stride, stride, stride, job.floats.stride,
-        min(job.floats.count - row, QUANTIZED_ROWS), 0, job.words.zero,
-    )
-    for at from 0 <= at < layout.depth by layout.block:
-        blocks.count = min(layout.block, layout.depth - at)
-        (layout.kernels.quantize_int8 if layout.format == INT8 else layout.kernels.quantize_int16)(&blocks)
-        blocks.words += layout.block // layout.per_step
-        blocks.x += layout.block
-        blocks.scales += 1
-
-
-cdef Buffer quantize_rows(Rows* rows, const Layout* layout, int threads):
-    """Turn rows of floats into the left operand for this layout. They live as long as the result."""
-    if layout.per_step == 1:
-        return None
-    cdef Py_ssize_t words = round_up(layout.depth, 64) // layout.per_step
-    # An odd number of cache lines, so that the rows of a tile use different sets.
-    cdef Py_ssize_t stride = round_up(words + pieces(layout.depth, layout.block), 16) | 16
-    cdef Buffer buffer = borrow(4 * rows.count * stride)
-    cdef const float* start = <const float*>buffer.data
-    cdef Conversion job = Conversion(
-        layout, rows[0], Rows(start, rows.count, stride, start + words, NULL, layout.kernels.byte_offset)
-    )
-    cdef double nanoseconds = rows.count * (20 + layout.depth * layout.per_step * QUANTIZE_NS / 200.0)
-    parallel_for(quantize_some, &job, pieces(rows.count, QUANTIZED_ROWS), threads, nanoseconds, 0)
-    rows[0] = job.words
-    return buffer

@@ -19,8 +19,12 @@ cdef struct Matrix:
 cdef Layout plan_layout(const Kernels* kernels, int format, Py_ssize_t depth) noexcept nogil
 cdef int integer_format(const Kernels* kernels, int precision, Py_ssize_t depth, Py_ssize_t columns) noexcept nogil
 cpdef int format_number(str name) except -1
-cdef void pack_block(const Layout* layout, char* block, int lane, Matrix source, int rows, int columns) noexcept nogil
-cdef void unpack_block(const Layout* layout, const char* block, int lane, Matrix out, int rows, int columns) noexcept nogil
+cdef void pack_block(
+    const Layout* layout, char* block, int lane, Matrix source, int rows, int columns
+) noexcept nogil
+cdef void unpack_block(
+    const Layout* layout, const char* block, int lane, Matrix out, int rows, int columns
+) noexcept nogil
 
 
 cdef inline Py_ssize_t offset(const Layout* layout, Py_ssize_t at) noexcept nogil:

@@ -15,23 +15,9 @@ from kinference.cpu.runtime cimport active_kernels
 
 FORMATS = ("float32", "bfloat16", "float16", "int16", "int8")  # in the order of csrc/kernels.h
 
-#TUNE
-cdef Py_ssize_t INT8_BLOCK = 256
-cdef Py_ssize_t STRETCH_STEPS = 512
-#END
-def tune(name, v):
-    global INT8_BLOCK, STRETCH_STEPS
-    if name == "INT8_BLOCK":
-        old = INT8_BLOCK
-        INT8_BLOCK = v
-        return old
-    if name == "STRETCH_STEPS":
-        old = STRETCH_STEPS
-        STRETCH_STEPS = v
-        return old
-#ENDDEF
-
 cdef enum:
+    INT8_BLOCK = 256  # on BERT, 512 has a third more error, and 128 little less
+    STRETCH_STEPS = 512
     ROTATED = 64  # int8 rotates groups of this length
     MOST_WIDTH = 64
     FLOAT_STRIDE = BLOCK + 16  # odd numbers of cache lines
@@ -42,7 +28,9 @@ cpdef int format_number(str name) except -1:
     return FORMATS.index(name)
 
 
-cdef int integer_format(const Kernels* kernels, int precision, Py_ssize_t depth, Py_ssize_t columns) noexcept nogil:
+cdef int integer_format(
+    const Kernels* kernels, int precision, Py_ssize_t depth, Py_ssize_t columns
+) noexcept nogil:
     """The fastest format that is as accurate as `precision`, for a matrix of this shape.
 
     Quantizing a row has a fixed cost and one for each element, which few columns or a short depth do not repay.
@@ -74,14 +62,18 @@ cdef Layout plan_layout(const Kernels* kernels, int format, Py_ssize_t depth) no
     return layout
 
 
-cdef inline void copy_in(const Kernels* kernels, float* out, Py_ssize_t stride, Matrix x, int rows, int columns) noexcept nogil:
+cdef inline void copy_in(
+    const Kernels* kernels, float* out, Py_ssize_t stride, Matrix x, int rows, int columns
+) noexcept nogil:
     if x.column_stride == 1:
         kernels.copy(out, stride, x.data, x.row_stride, rows, columns)
     else:
         kernels.transpose(out, stride, x.data, x.column_stride, columns, rows)
 
 
-cdef inline void copy_out(const Kernels* kernels, Matrix out, const float* x, Py_ssize_t stride, int rows, int columns) noexcept nogil:
+cdef inline void copy_out(
+    const Kernels* kernels, Matrix out, const float* x, Py_ssize_t stride, int rows, int columns
+) noexcept nogil:
     if out.column_stride == 1:
         kernels.copy(out.data, out.row_stride, x, stride, rows, columns)
     else:
@@ -92,7 +84,9 @@ cdef inline Matrix transposed(Matrix x) noexcept nogil:
     return Matrix(x.data, x.column_stride, x.row_stride)
 
 
-cdef void pack_block(const Layout* layout, char* block, int lane, Matrix source, int rows, int columns) noexcept nogil:
+cdef void pack_block(
+    const Layout* layout, char* block, int lane, Matrix source, int rows, int columns
+) noexcept nogil:
     """Store some columns of a block, from column `lane` of their panel on. Floats may start at any row."""
     cdef float band[BAND * MOST_WIDTH]
     cdef int at, row, width = layout.width
@@ -100,7 +94,9 @@ cdef void pack_block(const Layout* layout, char* block, int lane, Matrix source,
         copy_in(layout.kernels, <float*>block + lane, width, source, rows, columns)
     elif layout.header_rows:
         for at from 0 <= at < columns by BAND:
-            quantize_columns(layout, <float*>block + lane + at, corner(source, 0, at), rows, min(columns - at, BAND))
+            quantize_columns(
+                layout, <float*>block + lane + at, corner(source, 0, at), rows, min(columns - at, BAND)
+            )
     else:
         for at from 0 <= at < rows by BAND:
             copy_in(layout.kernels, band, width, corner(source, at, 0), min(rows - at, BAND), columns)
@@ -125,7 +121,9 @@ cdef inline int32_t byte_sum(const int8_t* x, int count) noexcept nogil:
     return total
 
 
-cdef void quantize_columns(const Layout* layout, float* block, Matrix source, int rows, int columns) noexcept nogil:
+cdef void quantize_columns(
+    const Layout* layout, float* block, Matrix source, int rows, int columns
+) noexcept nogil:
     cdef const Kernels* kernels = layout.kernels
     cdef float band[BAND * FLOAT_STRIDE]
     cdef float words[BAND * WORD_STRIDE]
@@ -133,7 +131,9 @@ cdef void quantize_columns(const Layout* layout, float* block, Matrix source, in
     if source.row_stride != 1:
         copy_in(kernels, band, FLOAT_STRIDE, transposed(source), columns, rows)
         source = Matrix(&band[0], 1, FLOAT_STRIDE)
-    cdef Quantizing blocks = Quantizing(&words[0], block, source.data, WORD_STRIDE, 1, source.column_stride, columns, rows, 0)
+    cdef Quantizing blocks = Quantizing(
+        &words[0], block, source.data, WORD_STRIDE, 1, source.column_stride, columns, rows, 0
+    )
     if layout.format == INT16:
         kernels.quantize_int16(&blocks)
     else:
@@ -146,7 +146,9 @@ cdef void quantize_columns(const Layout* layout, float* block, Matrix source, in
     )
 
 
-cdef void unpack_block(const Layout* layout, const char* block, int lane, Matrix out, int rows, int columns) noexcept nogil:
+cdef void unpack_block(
+    const Layout* layout, const char* block, int lane, Matrix out, int rows, int columns
+) noexcept nogil:
     """The reverse of pack_block. Integers give the values that they stand for."""
     cdef float values[BLOCK]
     cdef uint16_t halves[BLOCK]

@@ -7,10 +7,11 @@ from libc.string cimport memcpy
 from kinference.cpu.blocks cimport Block
 from kinference.cpu.buffers cimport Buffer, new_floats
 from kinference.cpu.elementwise cimport BlockProgram
-from kinference.cpu.gemm cimport PACKED, Packed, Product, Rows, begin_product, multiply, quantize_rows
+from kinference.cpu.gemm cimport PACKED, Packed, Product, Rows, begin_product, multiply
 from kinference.cpu.movement cimport contiguous, float_rows, floats
 from kinference.cpu.panels cimport Panels
 from kinference.cpu.walks cimport MOST_AXES, Walk, begin_walk, collapse, join_walk
+from kinference.cpu.words cimport quantize_rows
 
 cnp.import_array()
 

@@ -3,10 +3,10 @@
 cimport numpy as cnp
 from libc.string cimport memcpy, memset
 
-from kinference.cpu.blocks cimport FLOAT32, even_length, pieces, prefetch_rows
+from kinference.cpu.blocks cimport BAND, BLOCK, FLOAT32, even_length, pieces, prefetch_rows, round_up
 from kinference.cpu.buffers cimport Buffer, borrow, new_floats
 from kinference.cpu.gemm cimport (
-    DOTS, IN_PLACE, PACK, PACKED, Packed, Product, Rows, Source, begin_product, multiply, quantize_rows
+    CLOSE_ROWS, DOTS, IN_PLACE, PACK, PACKED, Packed, Product, Rows, Source, begin_product, multiply
 )
 from kinference.cpu.layout cimport (
     Layout, Matrix, corner, format_number, integer_format, offset, pack_block, plan_layout
@@ -14,92 +14,76 @@ from kinference.cpu.layout cimport (
 from kinference.cpu.movement cimport float_rows, floats
 from kinference.cpu.runtime cimport active_kernels, parallel_for
 from kinference.cpu.walks cimport MOST_AXES, Walk, address, begin_walk, collapse, join_walk, positions
+from kinference.cpu.words cimport quantize_rows
 
 cnp.import_array()
 
-#TUNE
-cdef Py_ssize_t DOTS_ROWS = 4
-cdef Py_ssize_t IN_PLACE_ROWS = 16
-cdef Py_ssize_t CLOSE_ROWS = 128
-cdef Py_ssize_t QUANTIZE_FROM_ROWS = 96
-cdef Py_ssize_t PREPACK_FROM_ROWS = 512
-cdef Py_ssize_t STRIP_BYTES = 8 << 20
-cdef Py_ssize_t PACK_PANELS = 8
-#END
-def tune(name, v):
-    global DOTS_ROWS, IN_PLACE_ROWS, CLOSE_ROWS, QUANTIZE_FROM_ROWS, PREPACK_FROM_ROWS, STRIP_BYTES, PACK_PANELS
-    if name == "DOTS_ROWS":
-        old = DOTS_ROWS
-        DOTS_ROWS = v
-        return old
-    if name == "IN_PLACE_ROWS":
-        old = IN_PLACE_ROWS
-        IN_PLACE_ROWS = v
-        return old
-    if name == "CLOSE_ROWS":
-        old = CLOSE_ROWS
-        CLOSE_ROWS = v
-        return old
-    if name == "QUANTIZE_FROM_ROWS":
-        old = QUANTIZE_FROM_ROWS
-        QUANTIZE_FROM_ROWS = v
-        return old
-    if name == "PREPACK_FROM_ROWS":
-        old = PREPACK_FROM_ROWS
-        PREPACK_FROM_ROWS = v
-        return old
-    if name == "STRIP_BYTES":
-        old = STRIP_BYTES
-        STRIP_BYTES = v
-        return old
-    if name == "PACK_PANELS":
-        old = PACK_PANELS
-        PACK_PANELS = v
-        return old
-#ENDDEF
-
 cdef enum:
-    PACK_ROWS = 16
+    DOTS_ROWS = 4  # up to these rows, packing b is not repaid
+    IN_PLACE_ROWS = 16
+    QUANTIZE_FROM_ROWS = 112  # from these, quantizing b is, or packing it before the product
+    PREPACK_FROM_ROWS = 512
+    STRIP_BYTES = 8 << 20  # of b, packed at a time
+    PACK_SPAN = 96  # the columns that one task packs
+    COLUMN_STRIDE = BLOCK + 16
     LARGE_PRODUCT = 1 << 22  # multiply-adds, from which one matrix of a batch fills the threads
 
 
 cdef struct Packing:
     Packed panels
     Matrix source
-    Py_ssize_t groups
+    Py_ssize_t groups, span
 
 
 cdef void pack_some(const void* data, Py_ssize_t index, char* scratch) noexcept nogil:
     """One block of the depth, for a group of panels."""
     cdef const Packing* job = <const Packing*>data
     cdef const Layout* layout = job.panels.layout
-    cdef Py_ssize_t row, column, count, at = index // job.groups * layout.block
-    cdef Py_ssize_t stop = min(at + layout.block, layout.depth), span = PACK_PANELS * layout.width
-    cdef Py_ssize_t first = index % job.groups * span, step = layout.block if layout.header_rows else PACK_ROWS
+    cdef Py_ssize_t row, column, count
+    cdef Py_ssize_t at = index // job.groups * layout.block, first = index % job.groups * job.span
+    cdef Py_ssize_t rows = min(layout.block, layout.depth - at), columns = min(job.span, job.panels.columns - first)
+    cdef Py_ssize_t step = layout.block if layout.header_rows else BAND
+    cdef Matrix source = corner(job.source, at, first)
     cdef char* place
-    for row from at <= row < stop by step:
-        for column from first <= column < min(first + span, job.panels.columns) by layout.width:
-            place = <char*>job.panels.data + column // layout.width * layout.panel_bytes + offset(layout, row)
-            count = min(layout.width, job.panels.columns - column)
+    if layout.header_rows and source.row_stride != 1:
+        # Integers are made a column at a time, but memory is read faster along many columns at once.
+        for row from 0 <= row < rows by BAND:
+            count = min(rows - row - BAND, BAND)
+            prefetch_rows(corner(source, row + BAND, 0).data, source.row_stride, count, columns)
+            layout.kernels.transpose(
+                <float*>scratch + row, COLUMN_STRIDE, corner(source, row, 0).data, source.row_stride,
+                min(rows - row, BAND), columns,
+            )
+        source = Matrix(<float*>scratch, 1, COLUMN_STRIDE)
+    for row from 0 <= row < rows by step:
+        for column from 0 <= column < columns by layout.width:
+            place = <char*>job.panels.data + (first + column) // layout.width * layout.panel_bytes
+            place += offset(layout, at + row)
+            count = min(layout.width, columns - column)
             if count < layout.width:
-                memset(place, 0, offset(layout, row + step) - offset(layout, row))
-            pack_block(layout, place, 0, corner(job.source, row, column), min(step, stop - row), count)
+                memset(place, 0, offset(layout, at + row + step) - offset(layout, at + row))
+            pack_block(layout, place, 0, corner(source, row, column), min(step, rows - row), count)
 
 
-cdef int multiply_prepacked(const Layout* layout, Rows a, Matrix b, Py_ssize_t columns, float* c, int threads) except -1:
+cdef int multiply_prepacked(
+    const Layout* layout, Rows a, Matrix b, Py_ssize_t columns, float* c, int threads
+) except -1:
     """Pack b beforehand, a strip of columns at a time."""
     cdef Buffer words = quantize_rows(&a, layout, threads)
     cdef Py_ssize_t start, panels = pieces(columns, layout.width)
-    cdef Py_ssize_t strip = even_length(panels, max(STRIP_BYTES // layout.panel_bytes // 2, 1) * 2, 2) * layout.width
+    cdef Py_ssize_t most = round_up(pieces(STRIP_BYTES, layout.panel_bytes), 2)
+    cdef Py_ssize_t strip = even_length(panels, most, 2) * layout.width
     cdef Buffer memory = borrow(strip // layout.width * layout.panel_bytes)
     cdef Packing job
+    job.span = round_up(PACK_SPAN, layout.width)
     cdef Product product
     for start from 0 <= start < columns by strip:
         job.panels, job.source = Packed(layout, memory.data, min(strip, columns - start)), corner(b, 0, start)
-        job.groups = pieces(job.panels.columns, PACK_PANELS * layout.width)
+        job.groups = pieces(job.panels.columns, job.span)
         parallel_for(
             pack_some, &job, job.groups * pieces(layout.depth, layout.block), threads,
-            0.15 * layout.per_step * layout.depth * job.panels.columns, 0,
+            0.15 * layout.per_step * layout.depth * job.panels.columns,
+            4 * job.span * COLUMN_STRIDE if layout.header_rows else 0,
         )
         begin_product(&product, PACKED, job.panels, c + start)
         product.a, product.c_stride = a, columns

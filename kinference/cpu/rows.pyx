@@ -29,7 +29,9 @@ cdef void exponentiate(
     for at from 0 <= at < length by BLOCK:
         scores.columns, scores.visible = min(length - at, BLOCK), max(min(visible - at, BLOCK), -BLOCK)
         kernels.scale_peaks(peaks, &scores)
-        scores.out, scores.x, scores.mask = scores.out + BLOCK, scores.x + BLOCK, scores.mask + BLOCK if scores.mask else NULL
+        scores.out, scores.x = scores.out + BLOCK, scores.x + BLOCK
+        if scores.mask:
+            scores.mask += BLOCK
     for row in range(scores.rows):
         if peaks[row] == -INFINITY:
             peaks[row] = 0

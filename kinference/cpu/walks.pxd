@@ -116,4 +116,5 @@ cdef inline Patch patch_at(const Walk* walk, const Patches* patches, Py_ssize_t 
 
 cdef inline char* patch_address(const Walk* walk, int operand, const Patch* patch) noexcept nogil:
     cdef const Py_ssize_t* strides = walk.strides[operand] + walk.rank - 2
-    return address(walk, operand, patch.position, walk.rank - 2) + patch.row * strides[0] + patch.column * strides[1]
+    cdef char* plane = address(walk, operand, patch.position, walk.rank - 2)
+    return plane + patch.row * strides[0] + patch.column * strides[1]
