@@ -3,6 +3,7 @@
 from kinference.graph.dims import Dim, Shape, Size, divide_exactly, product
 from kinference.graph.facts import Facts
 from kinference.graph.ir import FUSED, Graph, Node, Value
+from kinference.graph.quantized import Grid, QuantizedWeight
 from kinference.graph.weights import StoredTensor, Weight
 
 __all__ = [
@@ -10,7 +11,9 @@ __all__ = [
     "Dim",
     "Facts",
     "Graph",
+    "Grid",
     "Node",
+    "QuantizedWeight",
     "Shape",
     "Size",
     "StoredTensor",
