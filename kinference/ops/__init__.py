@@ -12,6 +12,8 @@ from kinference.ops import (  # noqa: F401
     normalization,
     packed_attention,
     products,
+    quantization,
+    quantized_products,
     reductions,
     reshaping,
     slicing,

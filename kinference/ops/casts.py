@@ -21,7 +21,7 @@ def _cast_shape(facts: Facts, x: Value, *, to: int, **attributes: Any) -> Tensor
 
 @operator("Cast", shape=_cast_shape)
 def cast(xp: Namespace, x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
-    return _convert(xp, x, dtype_of(to), saturate, round_mode)
+    return convert(xp, x, dtype_of(to), saturate, round_mode)
 
 
 def _cast_like_shape(facts: Facts, x: Value, target: Value, **attributes: Any) -> TensorType:
@@ -30,10 +30,10 @@ def _cast_like_shape(facts: Facts, x: Value, target: Value, **attributes: Any) -
 
 @operator("CastLike", shape=_cast_like_shape)
 def cast_like(xp: Namespace, x: Array, target: Array, *, saturate: int = 1, round_mode: str = "up") -> Array:
-    return _convert(xp, x, target.dtype, saturate, round_mode)
+    return convert(xp, x, target.dtype, saturate, round_mode)
 
 
-def _convert(xp: Namespace, x: Array, dtype: np.dtype, saturate: int, round_mode: str) -> Array:
+def convert(xp: Namespace, x: Array, dtype: np.dtype, saturate: int, round_mode: str) -> Array:
     if x.dtype == dtype:
         return x
     if x.dtype.kind == "O":

@@ -53,7 +53,7 @@ def index_mask(
     return xp.where(visible, np.float32(0), np.float32(filter_value))
 
 
-def _attention_shape(
+def attention_shape(
     facts: Facts,
     x: Value,
     weights: Value,
@@ -73,7 +73,7 @@ def _attention_shape(
     return [(x.dtype, [batch, tokens, width]), (x.dtype, [2, batch, num_heads, keys, size])]
 
 
-@operator("Attention", domain=MICROSOFT, shape=_attention_shape)
+@operator("Attention", domain=MICROSOFT, shape=attention_shape)
 def packed_attention(
     xp: Namespace,
     x: Array,
@@ -98,15 +98,38 @@ def packed_attention(
         raise UnsupportedError("com.microsoft.Attention with do_rotary or a shared past buffer is not supported")
     if x.ndim != 3 or weights.ndim != 2:
         raise ValueError("the input must have rank 3, and the weights rank 2")
-    sizes = list(qkv_hidden_sizes or [weights.shape[1] // 3] * 3)
-    if len(sizes) != 3 or sum(sizes) != weights.shape[1] or sizes[0] != sizes[1]:
-        raise ValueError(f"the hidden sizes {sizes} must add up to {weights.shape[1]}, with Q's and K's equal")
-    if num_heads < 1 or any(size < 1 or size % num_heads for size in sizes):
-        raise ValueError(f"the hidden sizes {sizes} do not divide into {num_heads} heads")
-
     packed = widen(x) @ widen(weights)
     if bias is not None:
         packed += widen(bias)
+    return attend_projected(
+        xp, packed, mask_index, past, attention_bias, num_heads=num_heads, unidirectional=unidirectional,
+        scale=scale, filter_value=mask_filter_value, sizes=qkv_hidden_sizes, dtype=x.dtype,
+        output_count=output_count,
+    )  # fmt: skip
+
+
+def attend_projected(
+    xp: Namespace,
+    packed: Array,
+    mask_index: Array,
+    past: Array,
+    score_bias: Array,
+    *,
+    num_heads: int,
+    unidirectional: int,
+    scale: float,
+    filter_value: float,
+    sizes: Sequence[int] | None,
+    dtype: np.dtype,
+    output_count: int,
+) -> Any:
+    """What follows the projection, whose result holds queries, keys and values side by side."""
+    sizes = list(sizes or [packed.shape[2] // 3] * 3)
+    if len(sizes) != 3 or sum(sizes) != packed.shape[2] or sizes[0] != sizes[1]:
+        raise ValueError(f"the hidden sizes {sizes} must add up to {packed.shape[2]}, with Q's and K's equal")
+    if num_heads < 1 or any(size < 1 or size % num_heads for size in sizes):
+        raise ValueError(f"the hidden sizes {sizes} do not divide into {num_heads} heads")
+
     q, k, v = (split_heads(part, num_heads) for part in xp.split(packed, [sizes[0], 2 * sizes[0]], axis=2))
     if past is not None:
         if past.ndim != 5 or len(past) != 2:
@@ -114,11 +137,12 @@ def packed_attention(
         k, v = (xp.concatenate(pair, axis=2) for pair in zip(widen(past), (k, v)))
 
     scores = (*q.shape[:3], k.shape[2])
-    mask = None if attention_bias is None else xp.broadcast_to(widen(attention_bias), scores)
+    mask = None if score_bias is None else xp.broadcast_to(widen(score_bias), scores)
     if mask_index is not None:
-        hiding = index_mask(xp, mask_index, np.array(k.shape[2]), np.array(len(x)), filter_value=mask_filter_value)
+        hiding = index_mask(xp, mask_index, np.array(k.shape[2]), np.array(len(packed)), filter_value=filter_value)
         hiding = xp.broadcast_to(like(hiding, q), scores)
         mask = hiding if mask is None else mask + hiding
     scale = scale or q.shape[3] ** -0.5
-    y = like(attend(xp, q, k, v, mask, scale=scale, causal="end" if unidirectional else "no", merge=True), x)
-    return y if output_count == 1 else (y, like(xp.stack((k, v)), x))
+    y = attend(xp, q, k, v, mask, scale=scale, causal="end" if unidirectional else "no", merge=True)
+    y = y.astype(dtype, copy=False)
+    return y if output_count == 1 else (y, xp.stack((k, v)).astype(dtype, copy=False))

@@ -11,7 +11,7 @@ from kinference.ops.arrays import Array, Namespace, check_same_type, is_integer,
 from kinference.ops.shapes import common_type
 
 
-def _matmul_shape(facts: Facts, a: Value, b: Value) -> TensorType:
+def matmul_shape(facts: Facts, a: Value, b: Value) -> TensorType:
     if a.shape is None or b.shape is None:
         return common_type(a, b), None
     batch = facts.broadcast(a.shape[:-2], b.shape[:-2]) or ()
@@ -25,7 +25,7 @@ def _product(xp: Namespace, a: Array, b: Array) -> Array:
     return xp.matmul(widen(a), widen(b))
 
 
-@operator("MatMul", shape=_matmul_shape)
+@operator("MatMul", shape=matmul_shape)
 def matmul(xp: Namespace, a: Array, b: Array) -> Array:
     return like(_product(xp, a, b), a)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from kinference.graph import Facts, Graph, Value
 from kinference.graph.signature import ValueInfo
-from kinference.optimize import activations, attention, canonical, linear, lowering, norms
+from kinference.optimize import activations, attention, canonical, linear, lowering, norms, quantized
 from kinference.optimize.chains import fuse_chains
 from kinference.optimize.exactness import hides_a_target_type
 from kinference.optimize.half import widen_halves
@@ -15,7 +15,14 @@ from kinference.optimize.siblings import merge_sibling_linears
 
 # The first round sees the export as it is, shape arithmetic and all. The second sees what is left of it,
 # and so can tell whether a costly value has just one reader.
-_FIRST_RULES = [*canonical.RULES, *lowering.RULES, *norms.RULES, *activations.RULES, *linear.MAKING_RULES]
+_FIRST_RULES = [
+    *canonical.RULES,
+    *lowering.RULES,
+    *quantized.RULES,
+    *norms.RULES,
+    *activations.RULES,
+    *linear.MAKING_RULES,
+]
 _SECOND_RULES = [*canonical.RULES, *linear.GROWING_RULES, *attention.RULES]
 
 

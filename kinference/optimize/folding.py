@@ -10,6 +10,8 @@ import numpy as np
 from kinference.execution.executor import as_outputs
 from kinference.execution.registry import Definition
 from kinference.graph import Node, Value, Weight, product
+from kinference.optimize.grids import quantized_matrix
+from kinference.optimize.inference import is_built_in
 
 MOST_GROWTH_A_NODE = 1 << 20  # bytes by which one node's results may exceed its inputs
 MOST_GROWTH = 1 << 26  # and all nodes' together
@@ -27,6 +29,8 @@ class Folder:
         if not definition.deterministic:
             return None
         if (view := _weight_view(node, keywords)) is not None:
+            return [view]
+        if is_built_in(definition) and (view := _quantized_view(node, keywords)) is not None:
             return [view]
         if node.op in ("Shape", "Size") and not node.domain:
             return None  # these need no data
@@ -49,6 +53,14 @@ class Folder:
 def _bytes(value: Value) -> float:
     count = None if value.shape is None else product(value.shape)
     return value.dtype.itemsize * count if value.dtype is not None and isinstance(count, int) else math.inf
+
+
+def _quantized_view(node: Node, keywords: dict[str, Any]) -> Value | None:
+    """A dequantized matrix stays in its integers."""
+    if node.op != "DequantizeLinear" or node.outputs[0].dtype != np.float32:
+        return None
+    integers, scale, zero = [*node.inputs, None][:3]
+    return quantized_matrix(integers, scale, zero, keywords["axis"], keywords["block_size"])
 
 
 def _weight_view(node: Node, keywords: dict[str, Any]) -> Value | None:

@@ -16,7 +16,7 @@ from kinference.optimize.norms import is_last_axis
 from kinference.optimize.rewriter import Rewriter, Rule
 
 
-def _inputs(node: Node, count: int) -> list[Value | None]:
+def padded_inputs(node: Node, count: int) -> list[Value | None]:
     return [*node.inputs, *[None] * count][:count]
 
 
@@ -24,11 +24,11 @@ def _float32(*values: Value | None) -> bool:
     return all(value is None or value.dtype == np.float32 for value in values)
 
 
-def _unread(graph: Rewriter, values: Sequence[Value]) -> bool:
+def are_unread(graph: Rewriter, values: Sequence[Value]) -> bool:
     return not any(map(graph.readers, values))
 
 
-def _apply(graph: Rewriter, op: str, x: Value, operand: Value | None) -> Value:
+def apply_if_given(graph: Rewriter, op: str, x: Value, operand: Value | None) -> Value:
     return x if operand is None else graph.emit(op, x, operand)
 
 
@@ -37,7 +37,7 @@ def _size(graph: Rewriter, x: Value, axis: int) -> Value:
 
 
 def _gemm(graph: Rewriter, node: Node) -> Value | None:
-    a, b, c = _inputs(node, 3)
+    a, b, c = padded_inputs(node, 3)
     options = graph.attributes(node)
     if a is None or b is None or not _float32(a, b, c) or b.rank != 2 or a.rank not in (2, None):
         return None
@@ -55,13 +55,13 @@ def _norm(
     graph: Rewriter, x: Value, scale: Value | None, bias: Value | None, epsilon: float, centered: bool
 ) -> Value:
     normed = graph.emit_fused("Norm", x, epsilon=epsilon, centered=centered)
-    return _apply(graph, "Add", _apply(graph, "Mul", normed, scale), bias)
+    return apply_if_given(graph, "Add", apply_if_given(graph, "Mul", normed, scale), bias)
 
 
 def _standard_norm(graph: Rewriter, node: Node) -> Value | None:
-    x, (_, scale, bias) = first(node), _inputs(node, 3)
+    x, (_, scale, bias) = first(node), padded_inputs(node, 3)
     options = graph.attributes(node)
-    if not (_float32(x, scale, bias) and is_last_axis(options["axis"], x) and _unread(graph, node.outputs[1:])):
+    if not (_float32(x, scale, bias) and is_last_axis(options["axis"], x) and are_unread(graph, node.outputs[1:])):
         return None
     if options["stash_type"] != 1:
         return None
@@ -70,27 +70,27 @@ def _standard_norm(graph: Rewriter, node: Node) -> Value | None:
 
 def _skip_norm(graph: Rewriter, node: Node) -> list[Value] | None:
     centered = node.op == "SkipLayerNormalization"
-    _, skip, scale, *rest = _inputs(node, 5)
+    _, skip, scale, *rest = padded_inputs(node, 5)
     shift, bias = rest if centered else (None, rest[0])
-    if not (_float32(*node.inputs) and _unread(graph, node.outputs[1:3])):
+    if not (_float32(*node.inputs) and are_unread(graph, node.outputs[1:3])):
         return None
-    total = graph.emit("Add", _apply(graph, "Add", first(node), bias), skip)
+    total = graph.emit("Add", apply_if_given(graph, "Add", first(node), bias), skip)
     y = _norm(graph, total, scale, shift, graph.attributes(node)["epsilon"], centered)
     return [y, *node.outputs[1:3], total]
 
 
 def _embed_norm(graph: Rewriter, node: Node) -> list[Value] | None:
-    ids, segment_ids, words, positions, segments, scale, bias, mask, position_ids = _inputs(node, 9)
+    ids, segment_ids, words, positions, segments, scale, bias, mask, position_ids = padded_inputs(node, 9)
     if not (ids and words and positions and scale and bias and _float32(words, positions, segments, scale, bias)):
         return None
     if ids.rank != 2 or (segment_ids is None) != (segments is None):
         return None
-    if mask is None and not _unread(graph, node.outputs[1:2]):
+    if mask is None and not are_unread(graph, node.outputs[1:2]):
         return None
     zero, one = graph.constant(0, np.int64), graph.constant(1, np.int64)
     position_ids = position_ids or graph.emit("Range", zero, _size(graph, ids, 1), one)
     total = graph.emit("Add", graph.emit("Gather", words, ids), graph.emit("Gather", positions, position_ids))
-    total = _apply(graph, "Add", total, segments and graph.emit("Gather", segments, segment_ids))
+    total = apply_if_given(graph, "Add", total, segments and graph.emit("Gather", segments, segment_ids))
     y = _norm(graph, total, scale, bias, graph.attributes(node)["epsilon"], centered=True)
     lengths = node.outputs[1:2] if mask is None else [graph.emit_fused("MaskLength", mask)]
     return [y, *lengths, total]
@@ -100,7 +100,7 @@ def _gelu(graph: Rewriter, node: Node) -> Value | None:
     approximate = node.op == "FastGelu" or node.attributes.get("approximate") == "tanh"
     if not _float32(*node.inputs) or not (node.domain or approximate):
         return None
-    x = _apply(graph, "Add", first(node), _inputs(node, 2)[1])
+    x = apply_if_given(graph, "Add", first(node), padded_inputs(node, 2)[1])
     return graph.emit_fused("GeluTanh", x) if approximate else graph.emit("Gelu", x)
 
 
@@ -113,9 +113,9 @@ def _swish(graph: Rewriter, node: Node) -> Value | None:
 
 
 def _packed_attention(graph: Rewriter, node: Node) -> Value | None:
-    x, weight, bias, mask_index, past, mask, past_length = _inputs(node, 7)
+    x, weight, bias, mask_index, past, mask, past_length = padded_inputs(node, 7)
     options = graph.attributes(node)
-    if not (x and weight and _float32(x, weight, bias, mask) and _unread(graph, node.outputs[1:])):
+    if not (x and weight and _float32(x, weight, bias, mask) and are_unread(graph, node.outputs[1:])):
         return None
     if past or past_length or options["do_rotary"] or options["past_present_share_buffer"]:
         return None
@@ -125,12 +125,12 @@ def _packed_attention(graph: Rewriter, node: Node) -> Value | None:
     sizes = options["qkv_hidden_sizes"] or (width // 3,) * 3
     if len(sizes) != 3 or sum(sizes) != width or heads < 1 or any(size < 1 or size % heads for size in sizes):
         return None
-    packed = _apply(graph, "Add", graph.emit("MatMul", x, weight), bias)
+    packed = apply_if_given(graph, "Add", graph.emit("MatMul", x, weight), bias)
     q, k, v = graph.emit_all("Split", [packed, graph.constant(sizes, np.int64)], {"axis": -1}, 3)
     if mask_index is not None:
         extent = _size(graph, x, 1), _size(graph, x, 0)
         hiding = graph.emit_fused("IndexMask", mask_index, *extent, filter_value=options["mask_filter_value"])
-        mask = _apply(graph, "Add", hiding, mask)
+        mask = apply_if_given(graph, "Add", hiding, mask)
     return graph.emit_fused(
         "Attention", q, k, v, mask, scale=options["scale"] or (sizes[0] // heads) ** -0.5,
         causal="end" if options["unidirectional"] else "no", split=(heads,) * 3, merge=True,
@@ -150,7 +150,7 @@ def _by_head(x: Value | None, heads: int | None) -> tuple[int, Dim, int] | None:
 
 
 def _standard_attention(graph: Rewriter, node: Node) -> list[Value] | None:
-    q, k, v, mask, past_k, past_v, lengths = _inputs(node, 7)
+    q, k, v, mask, past_k, past_v, lengths = padded_inputs(node, 7)
     options = graph.attributes(node)
     queries = _by_head(q, options["q_num_heads"])
     keys, values = (_by_head(x, options["kv_num_heads"]) for x in (k, v))
@@ -159,7 +159,7 @@ def _standard_attention(graph: Rewriter, node: Node) -> list[Value] | None:
     windowed = options["left_window_size"] != -1 or options["right_window_size"] != -1
     if lengths or windowed or options["softcap"] or options["softmax_precision"] != 1:
         return None
-    if (past_k is None) != (past_v is None) or not _unread(graph, node.outputs[3:]):
+    if (past_k is None) != (past_v is None) or not are_unread(graph, node.outputs[3:]):
         return None
     if past_k and options["is_causal"] and queries[1] != keys[1]:
         return None

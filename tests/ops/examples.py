@@ -2,6 +2,7 @@
 
 import numpy as np
 from ops.calls import INT64_MAX, MICROSOFT, Call, f32, i32, i64
+from ops.quantized_examples import EXACT, ROUNDED
 
 _rng = np.random.default_rng(0)
 
@@ -97,4 +98,4 @@ def microsoft():
         yield Call("EmbedLayerNormalization", ids, *rest, domain=MICROSOFT, outputs=3)
 
 
-EXAMPLES = [*old_opsets(), *microsoft()]
+EXAMPLES = [*old_opsets(), *microsoft(), *EXACT, *ROUNDED]
