@@ -1,9 +1,10 @@
-"""Models in float16 compute in float32, which CPUs do faster. Their inputs and outputs keep their types."""
+"""Models in float16 or bfloat16 compute in float32, which CPUs do faster. Inputs and outputs keep their types."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -15,12 +16,13 @@ from kinference.optimize.canonical import first
 from kinference.optimize.exactness import exact_values
 from kinference.optimize.inference import infer_element_types
 
-_FLOAT, _HALF = 1, 10  # numbers of TensorProto.DataType
+_FLOAT, _FLOAT16, _BFLOAT16 = 1, 10, 16  # numbers of TensorProto.DataType
+_TYPE_ATTRIBUTES = ("dtype", "output_dtype", "to")
 
 
 def widen_halves(graph: Graph, outputs: Sequence[ValueInfo]) -> bool:
     """Rewrite the graph, which declares these outputs, in place. Returns whether it did."""
-    halves = {value for value in (*graph.inputs, *graph.uses()) if value.dtype == np.float16}
+    halves = {value for value in (*graph.inputs, *graph.uses()) if _half_type(value.dtype)}
     if not halves or not all(map(_is_indifferent, graph.walk())):
         return False
     if any(value.dtype is None for value in graph.inputs):
@@ -28,7 +30,7 @@ def widen_halves(graph: Graph, outputs: Sequence[ValueInfo]) -> bool:
     if any(info.dtype is None or info.kind != "tensor" or info.optional for info in outputs):
         return False
     infer_element_types(graph)
-    results = {value for node in graph.walk() for value in node.outputs if value.dtype == np.float16}
+    results = {value for node in graph.walk() for value in node.outputs if _half_type(value.dtype)}
     exact = results & exact_values(graph)
     wide = {value: _widened(value) for value in halves if value.constant is not None or value in graph.inputs}
     entries = [_cast(value, wide[value], _FLOAT) for value in graph.inputs if value in wide]
@@ -36,16 +38,22 @@ def widen_halves(graph: Graph, outputs: Sequence[ValueInfo]) -> bool:
         each.nodes = [new for node in each.nodes for new in _widened_node(node, wide, exact)]
         each.outputs = [wide.get(value, value) for value in each.outputs]
         if each is not graph:
-            results.update(value for value in each.inputs if value.dtype == np.float16)
+            results.update(value for value in each.inputs if _half_type(value.dtype))
     for value in results:
         value.dtype = FLOAT32
     graph.nodes = [*entries, *graph.nodes]
     for position, info in enumerate(outputs):
-        if info.dtype == np.float16:
+        if half := _half_type(info.dtype):
             narrow = Value()
-            graph.nodes.append(_cast(graph.outputs[position], narrow, _HALF))
+            graph.nodes.append(_cast(graph.outputs[position], narrow, half))
             graph.outputs[position] = narrow
     return True
+
+
+@cache
+def _half_type(dtype: np.dtype | None) -> int | None:
+    """The number of a 16-bit float type. It goes by name, since ml_dtypes is slow to import."""
+    return None if dtype is None else {"float16": _FLOAT16, "bfloat16": _BFLOAT16}.get(dtype.name)
 
 
 def _is_indifferent(node: Node) -> bool:
@@ -67,16 +75,25 @@ def _widened(value: Value) -> Value:
 
 def _widened_node(node: Node, wide: dict[Value, Value], exact: set[Value]) -> list[Node]:
     # A cast that the model asks for still loses its bits, and so does arithmetic that an integer depends on.
-    narrows = node.op in ("Cast", "CastLike") and first(node).dtype != np.float16
+    is_cast = node.op in ("Cast", "CastLike")
+    narrows = is_cast and _half_type(first(node).dtype) != _half_type(node.outputs[0].dtype)
     node.inputs = [value and wide.get(value, value) for value in node.inputs]
     for name, attribute in node.attributes.items():
-        if isinstance(attribute, np.ndarray) and attribute.dtype == np.float16:
+        if isinstance(attribute, np.ndarray) and _half_type(attribute.dtype):
             node.attributes[name] = attribute.astype(FLOAT32)
-        elif name in ("dtype", "output_dtype", "to") and attribute == _HALF:
+        elif name in _TYPE_ATTRIBUTES and attribute in (_FLOAT16, _BFLOAT16):
             node.attributes[name] = _FLOAT
     nodes = [node]
     for position, value in enumerate(node.outputs):
-        if value in exact or (narrows and value.dtype == np.float16):
+        if value in exact or (narrows and _half_type(value.dtype)):
             node.outputs[position] = unrounded = Value(value.name)
-            nodes.append(Node("RoundToHalf", [unrounded], [value], {}, FUSED))
+            nodes += _rounding(unrounded, value)
     return nodes
+
+
+def _rounding(source: Value, target: Value) -> list[Node]:
+    """Nodes that give float32 with only the bits of the target's present type."""
+    if _half_type(target.dtype) == _FLOAT16:
+        return [Node("RoundToHalf", [source], [target], {}, FUSED)]
+    narrow = Value(target.name)
+    return [_cast(source, narrow, _BFLOAT16), _cast(narrow, target, _FLOAT)]

@@ -64,12 +64,18 @@ def scalar_of(value: Value | None) -> float | None:
     return value.scalar() if value is not None and value.rank == 0 else None
 
 
+def _in_16_bits(number: float) -> tuple[float, float]:
+    """The nearest float16 and bfloat16."""
+    fraction, exponent = math.frexp(number)
+    return float(np.float16(number)), math.ldexp(round(fraction * 256), exponent - 8)
+
+
 def _number(expected: float) -> Pattern:
     def matches(graph: Rewriter, value: Value, bound: Bindings) -> Iterator[Bindings]:
         found = scalar_of(value)
         if found is not None and (
             math.isclose(found, expected, rel_tol=5e-7)
-            or (graph.context.widened and found == float(np.float16(expected)))
+            or (graph.context.widened and found in _in_16_bits(expected))
         ):
             yield bound
 
