@@ -9,7 +9,7 @@ def node(op, inputs, output, **attributes):
     return helper.make_node(op, inputs.split(), [output], **attributes)
 
 
-def load(nodes, feed, constants=None, threads=None):
+def load(nodes, feed, constants=None, threads=None, precision="float32"):
     """A model of these nodes whose output is "y". Its inputs have the feed's types and ranks, and any sizes."""
     inputs = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), [None] * x.ndim)
@@ -17,8 +17,13 @@ def load(nodes, feed, constants=None, threads=None):
     ]
     initializers = [numpy_helper.from_array(x, name) for name, x in (constants or {}).items()]
     graph = helper.make_graph(nodes, "case", inputs, [helper.make_empty_tensor_value_info("y")], initializers)
-    return ki.load(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)]), threads=threads)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)])
+    return ki.load(model, precision=precision, threads=threads)
 
 
 def run(nodes, feed, constants=None):
     return load(nodes, feed, constants).predict(feed)["y"]
+
+
+def kernels_of(model, op):
+    return [step.kernel for step in model.plan() if step.op == op]

@@ -40,6 +40,19 @@ def test_products_of_many_tasks(rng, rows, depth, columns):
     check(a, transposed(b))
 
 
+@pytest.mark.parametrize("depth, columns", [(19, 450), (530, 17)])
+def test_so_many_rows_that_the_right_operand_is_packed_first(rng, depth, columns):
+    a, b = before_guard(normal(rng, 515, depth)), normal(rng, depth, columns)
+    check(a, before_guard(b))
+    check(a, transposed(b))
+
+
+@pytest.mark.parametrize("rows", [1, 9, 16, 17])
+def test_a_wide_right_operand_is_read_in_place_up_to_its_last_column(rng, rows):
+    for depth, columns in [(1, 1537), (63, 1552), (65, 1585), (129, 529)]:
+        check(before_guard(normal(rng, rows, depth)), before_guard(normal(rng, depth, columns)))
+
+
 @pytest.mark.parametrize("rows", [1, 3, 37])
 def test_every_pair_of_layouts(rng, rows):
     for left, right in itertools.product(LAYOUTS, LAYOUTS):

@@ -1,5 +1,7 @@
 """No result depends on the number of threads, and no thread's floating-point mode is changed."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from kernels.arrays import assert_same_bits, normal
@@ -9,9 +11,9 @@ from kinference import kernels
 from kinference.cpu import machine, movement
 
 
-def linear(x, w, threads):
+def linear(x, w, threads, precision="float32"):
     nodes = [node("MatMul", "x w", "product"), node("Gelu", "product", "y")]
-    return load(nodes, {"x": x}, {"w": w}, threads).predict({"x": x})["y"]
+    return load(nodes, {"x": x}, {"w": w}, threads, precision).predict({"x": x})["y"]
 
 
 CASES = {  # name: (kernel, the shapes of its operands)
@@ -23,12 +25,22 @@ CASES = {  # name: (kernel, the shapes of its operands)
     "matmul, batched": (kernels.matmul, [(7, 40, 64), (7, 64, 50)]),
     "linear": (linear, [(70, 600), (600, 210)]),
     "linear, one row": (linear, [(1, 1100), (1100, 500)]),
+    "matmul, prepacked": (kernels.matmul, [(515, 70), (70, 401)]),
+    "matmul, int16": (partial(kernels.matmul, precision="int16"), [(115, 530), (530, 101)]),
+    "matmul, int8": (partial(kernels.matmul, precision="int8"), [(115, 300), (300, 197)]),
+    "linear, int16": (partial(linear, precision="int16"), [(21, 1100), (1100, 101)]),
+    "linear, int8": (partial(linear, precision="int8"), [(21, 300), (300, 197)]),
+    "linear, narrow": (lambda x, w, threads: linear(x, np.rint(w), threads), [(99, 130), (130, 150)]),
     "softmax": (kernels.softmax, [(101, 700)]),
     "layer_norm": (kernels.layer_norm, [(101, 700), (700,), (700,)]),
     "gelu": (kernels.gelu, [(101, 700)]),
     "attention": (kernels.attention, [(1, 3, 150, 24)] * 3 + [(150, 150)]),
     "attention, causal": (lambda *x, threads: kernels.attention(*x, causal=True, threads=threads), [(300, 8)] * 3),
     "attention, one query": (kernels.attention, [(2, 6, 1, 64), (2, 2, 600, 64), (2, 2, 600, 64)]),
+    "attention, int16": (
+        partial(kernels.attention, causal=True, precision="int16"),
+        [(1, 1, 130, 48)] * 3 + [(130, 130)],
+    ),
     "transpose": (lambda x, threads: movement.copy(x.T, threads), [(301, 270)]),
     "concatenate": (lambda *x, threads: movement.concatenate(1, threads, *x), [(301, 270), (301, 3)]),
     "gather": (lambda x, threads: movement.gather(1, threads, x, np.arange(900) % 7), [(3, 7, 33)]),
