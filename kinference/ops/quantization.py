@@ -141,4 +141,5 @@ def quantized_embed_layer_norm(
         if tensor is not None and any(each is None or each.size != 1 for each in (scale, zero)):
             raise ValueError("each quantized tensor needs one scale and one zero point")
         floats.append(None if tensor is None else dequantize(xp, tensor, scale, zero))
-    return embed_layer_norm(xp, ids, others[0], *floats, others[6], epsilon=epsilon)[:2]  # type: ignore[call-arg]
+    inputs = [ids, others[0], *floats, others[6]]
+    return embed_layer_norm(xp, *inputs, epsilon=epsilon)[:2]

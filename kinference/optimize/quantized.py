@@ -146,7 +146,7 @@ def _n_bits(graph: Rewriter, node: Node) -> Value | None:
     if not (x and b and scales) or x.dtype != FLOAT32 or group_indices or options["weight_prepacked"]:
         return None
     weight = packed_matrix(b, scales, zeros, options)
-    return _biased_product(graph, weight and (x, weight), bias)
+    return weight and _biased_product(graph, (x, weight), bias)
 
 
 def _attention(graph: Rewriter, node: Node) -> Value | None:
