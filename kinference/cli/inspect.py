@@ -9,12 +9,13 @@ import click
 
 import kinference as ki
 from kinference.cli.display import counted, declared_type, table
-from kinference.cli.options import load_options
+from kinference.cli.options import load_options, precision_option
 
 
 @click.command()
 @click.argument("source", metavar="MODEL")
 @click.option("--steps", is_flag=True, help="List every step of the plan, with its shapes.")
+@precision_option
 @load_options
 def inspect(source: str, steps: bool, **load_arguments: Any) -> None:
     """Show inputs, outputs, operators and the fused plan."""

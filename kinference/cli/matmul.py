@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import click
@@ -17,8 +17,10 @@ from kinference.errors import InputError
 
 Size = tuple[int, int, int]
 
+_NUMPY = ("numpy", "float32")
+
 # Fixed widths, so that each row can be shown as soon as it is measured.
-_ROW = "{:<18} {:>7}  {:<10} {:>10} {:>7} {:>8} {:>8} {:>9}"
+_ROW = "{:<18} {:>7}  {:<10} {:<9} {:>10} {:>7} {:>8} {:>8} {:>9}"
 
 
 def operands(size: Size) -> tuple[np.ndarray, np.ndarray]:
@@ -43,7 +45,11 @@ def product_flops(size: Size) -> int:
 
 
 def compare_matmul(
-    sizes: Sequence[Size], thread_counts: Sequence[int] | None, precision: str, rounds: int, turn_seconds: float
+    sizes: Sequence[Size],
+    thread_counts: Sequence[int] | None,
+    precisions: Sequence[str],
+    rounds: int,
+    turn_seconds: float,
 ) -> None:
     from threadpoolctl import threadpool_limits
 
@@ -54,16 +60,19 @@ def compare_matmul(
     counts = list(dict.fromkeys(map(team, thread_counts))) if thread_counts else [default_threads().value]
     if core_type := os.environ.get("OPENBLAS_CORETYPE"):
         click.echo(f"note: OPENBLAS_CORETYPE={core_type} may keep NumPy from its fastest kernels", err=True)
-    click.echo(_ROW.format("NxKxM", "threads", "engine", "median", "spread", "GFLOP/s", "error", "vs NumPy"))
+    click.echo(
+        _ROW.format("NxKxM", "threads", "engine", "precision", "median", "spread", "GFLOP/s", "error", "vs NumPy")
+    )
     for size in sizes:
         a, b = operands(size)
         exact = exact_product(a, b)
         out = np.empty(exact.shape, np.float32)  # shared and reused, so that neither is timed on page faults
         for threads in counts:
-            calls = {
-                "kinference": partial(kernels.matmul, a, b, precision=precision, out=out, threads=threads),
-                "numpy": partial(np.matmul, a, b, out=out),
+            calls: dict[tuple[str, str], Callable[[], np.ndarray]] = {
+                ("kinference", precision): partial(kernels.matmul, a, b, precision, out=out, threads=threads)
+                for precision in precisions
             }
+            calls[_NUMPY] = partial(np.matmul, a, b, out=out)
             with threadpool_limits(threads, user_api="blas"):
                 errors = {name: relative_error(call(), exact) for name, call in calls.items()}
                 turns = {name: partial(timed_turn, call, turn_seconds) for name, call in calls.items()}
@@ -74,6 +83,6 @@ def compare_matmul(
                     f"{timing.spread:.1%}",
                     f"{product_flops(size) / timing.median / 1e9:.1f}",
                     f"{errors[name]:.1e}",
-                    f"{timings['numpy'].median / timing.median:.2f}x",
+                    f"{timing.speed_over(timings[_NUMPY]):.2f}x",
                 )
-                click.echo(_ROW.format(size_label(size), threads, name, *figures))
+                click.echo(_ROW.format(size_label(size), threads, *name, *figures))

@@ -50,14 +50,24 @@ def _together(*options: Decorator) -> Decorator:
     return decorate
 
 
+def named_precisions(choice: str) -> list[str]:
+    """What a value of `precisions_option` stands for."""
+    return list(ki.PRECISIONS) if choice == "all" else [choice]
+
+
 precision_option = click.option(
     "--precision", type=click.Choice(ki.PRECISIONS), default="float32", help="Least accuracy. Default: float32."
+)
+precisions_option = click.option(
+    "--precision",
+    type=click.Choice([*ki.PRECISIONS, "all"]),
+    default="float32",
+    help="Least accuracy, or all to compare them. Default: float32.",
 )
 
 # These reach `ki.load` under their own names.
 load_options = _together(
     click.option("--device", default="cpu", help="cpu (the default), or numpy for the portable operators."),
-    precision_option,
     click.option(
         "--external-data-folder",
         type=click.Path(exists=True, file_okay=False, path_type=Path),

@@ -11,7 +11,7 @@ import click
 import kinference as ki
 from kinference.cli.display import counted, duration, preview, table, value_type
 from kinference.cli.feeds import complete_feed
-from kinference.cli.options import feed_options, load_options
+from kinference.cli.options import feed_options, load_options, precision_option
 from kinference.cli.reading import read_feed
 from kinference.cli.writing import write_npz
 from kinference.loading.layouts import listing
@@ -24,6 +24,7 @@ from kinference.loading.layouts import listing
 @click.option(
     "-o", "--save", type=click.Path(dir_okay=False, path_type=Path), help="Write the outputs to this .npz."
 )
+@precision_option
 @load_options
 @click.option("--threads", type=click.IntRange(min=1), help="Default: see `kinference info`.")
 def run(

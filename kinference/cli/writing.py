@@ -26,7 +26,7 @@ def write_npz(path: Path, outputs: Mapping[str, Any]) -> None:
         # Not np.savez, which mistakes outputs named "file" or "allow_pickle" for its own arguments.
         with zipfile.ZipFile(unfinished, "w") as archive:
             for output, value in outputs.items():
-                for name, array in _arrays(output, value):
+                for name, array in flat_arrays(output, value):
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                         np.lib.format.write_array(member, array, allow_pickle=False)
         unfinished.replace(target)
@@ -37,13 +37,14 @@ def write_npz(path: Path, outputs: Mapping[str, Any]) -> None:
             unfinished.unlink()
 
 
-def _arrays(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
+def flat_arrays(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
+    """An output as named arrays of NumPy's own types."""
     if isinstance(value, list):
         for index, item in enumerate(value):
-            yield from _arrays(f"{name}/{index}", item)
+            yield from flat_arrays(f"{name}/{index}", item)
     elif isinstance(value, dict):
-        yield from _arrays(f"{name}/keys", np.array(list(value)))
-        yield from _arrays(f"{name}/values", np.array(list(value.values())))
+        yield from flat_arrays(f"{name}/keys", np.array(list(value)))
+        yield from flat_arrays(f"{name}/values", np.array(list(value.values())))
     elif value is not None:
         array = np.asarray(value)
         if array.dtype.kind == "O":
