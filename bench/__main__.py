@@ -15,7 +15,7 @@ from bench.report import result_record, results_table
 from bench.suites import SUITES
 from bench.worker import prepare_environment
 from kinference.cli.display import counted, table
-from kinference.cli.options import precision_option, thread_counts
+from kinference.cli.options import named_precisions, precisions_option, thread_counts
 from kinference.cpu.machine import default_threads
 
 
@@ -29,15 +29,15 @@ def engine_names(text: str) -> list[str]:
 @click.command()
 @click.argument("suites", type=click.Choice(list(SUITES)), nargs=-1)
 @click.option("--threads", type=thread_counts, metavar="N[,N...]", help="Default: as `kinference info` shows.")
-@click.option("--rounds", type=click.IntRange(min=1), default=5, show_default=True, help="Turns for each engine.")
+@click.option("--rounds", type=click.IntRange(min=1), default=9, show_default=True, help="Turns for each engine.")
 @click.option(
     "--engines", type=engine_names, metavar="NAME[,NAME...]", default=",".join(ENGINES), show_default=True
 )
-@precision_option
+@precisions_option
 @click.option(
     "--sentences",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="News sentences, one a line, for the minilm suite. Default: random tokens of like lengths.",
+    help="News sentences, one a line, for the models' inputs. Default: random tokens.",
 )
 @click.option(
     "--results",
@@ -57,14 +57,17 @@ def main(
 ) -> None:
     """Measure the machine's ceilings, then the named suites, or all of them.
 
-    Spread is the interquartile range over the median. Error is the relative L2 error against onnxruntime, or
-    against float64 for matmul. Ratio is the speed over that of the fastest peer.
+    Spread is the interquartile range over the median. Error is the relative L2 error of the first output against
+    onnxruntime on the float model, or against float64 for matmul; `python -m bench.quality` judges the models'
+    errors on more inputs. Ratio is the speed over that of the fastest float32 peer, or without one of the fastest
+    contender, as the median of the rounds' ratios. The quantized and bert-exports suites ignore --precision.
     """
     prepare_environment()
     folder.mkdir(parents=True, exist_ok=True)
     machine = describe_machine()
     click.echo(table(machine.items()))
-    ceilings = {count: measure_ceilings(count, precision) for count in threads or [default_threads().value]}
+    precisions = named_precisions(precision)
+    ceilings = {count: measure_ceilings(count, precisions) for count in threads or [default_threads().value]}
     for count, ceiling in ceilings.items():
         peaks = ", ".join(f"{gflops:.0f} GFLOP/s in {name}" for name, gflops in ceiling.gflops.items())
         click.echo(f"ceilings on {counted(count, 'thread')}: {peaks}, {ceiling.gigabytes_per_second:.0f} GB/s")
@@ -73,12 +76,12 @@ def main(
         measurements = (
             result
             for count, ceiling in ceilings.items()
-            for result in SUITES[suite](Settings(engines, count, precision, rounds, sentences, ceiling))
+            for result in SUITES[suite](Settings(engines, count, precisions, rounds, sentences, ceiling))
         )
         results = list(tqdm(measurements, desc=suite, unit=" cases", leave=False, disable=None))
-        title, text = f"{suite} in {precision}", results_table(results)
-        if suite == "minilm" and sentences is None:
-            text += "\nWithout --sentences, the sequences are seeded random tokens of news-like lengths."
+        title, text = f"{suite}, precision {precision}", results_table(results)
+        if suite != "matmul" and sentences is None:
+            text += "\nWithout --sentences, the inputs are seeded random tokens."
         click.echo(f"\n{title}\n{text}")
         record = {
             "suite": suite,

@@ -6,13 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from bench import news
 from bench.engines import Arrays
-from bench.models import architecture, companion, declared_inputs
+from bench.models import architecture, declared_inputs
+from bench.targets import Target
 from kinference.cli.feeds import MASK, complete_feed, token_feed
 from kinference.cli.matmul import Size, operands, product_flops, size_label
-from kinference.cli.tokenizing import tokenize
-
-FLOAT_BYTES = 4
 
 
 @dataclass(frozen=True)
@@ -22,16 +21,16 @@ class Work:
     label: str
     feeds: list[Arrays]
     flops: int
-    weight_bytes: int  # what each feed has to read
+    weights: int  # the elements that each feed has to read
 
 
 @dataclass(frozen=True)
 class Batch:
-    """One call on random tokens. With `padded`, rows hold from a quarter of `tokens` to all of them."""
+    """One call on passages. With `padded`, rows hold from a quarter of `tokens` to all of them."""
 
     model: str
     tokens: int
-    target: float | None = None
+    targets: Sequence[Target] = ()
     batch: int = 1
     padded: bool = False
     past: int = 0
@@ -40,7 +39,8 @@ class Batch:
         shortest = self.tokens // 4 if self.padded else self.tokens
         lengths = np.linspace(self.tokens, shortest, self.batch).astype(int).tolist()
         inputs = declared_inputs(self.model)
-        given = token_feed(inputs, _random_tokens(self.model, lengths))
+        rows = news.passages(self.model, sentences, lengths) if sentences else _random_tokens(self.model, lengths)
+        given = token_feed(inputs, rows)
         if self.past:
             del given[MASK]  # it has to cover the past too
         feed = complete_feed(inputs, given, dims={"past_sequence_length": self.past} if self.past else None)
@@ -48,7 +48,7 @@ class Batch:
         label += f" after {self.past}" if self.past else ""
         shape = architecture(self.model)
         flops = shape.flops(self.batch, self.tokens, self.past)
-        return Work(label, [feed], flops, FLOAT_BYTES * shape.product_weights)
+        return Work(label, [feed], flops, shape.product_weights)
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Sentences:
 
     model: str
     count: int
-    target: float | None = None
+    targets: Sequence[Target] = ()
 
     def work(self, sentences: Path | None) -> Work:
         if sentences is None:
@@ -65,24 +65,23 @@ class Sentences:
             lengths = np.random.default_rng(0).gamma(4, 6, self.count).clip(4, 128).astype(int).tolist()
             sequences, kind = _random_tokens(self.model, lengths), "random sequences"
         else:
-            lines = [line for line in sentences.read_text("utf-8-sig").splitlines() if line.strip()]
-            sequences, kind = tokenize(companion(self.model, "tokenizer.json"), lines[: self.count]), "sentences"
+            sequences, kind = news.sentences(self.model, sentences, self.count), "sentences"
         inputs, shape = declared_inputs(self.model), architecture(self.model)
         feeds = [complete_feed(inputs, token_feed(inputs, [sequence])) for sequence in sequences]
         flops = sum(shape.flops(1, len(sequence)) for sequence in sequences)
-        return Work(f"{self.model} {len(feeds)} {kind}", feeds, flops, FLOAT_BYTES * shape.product_weights)
+        return Work(f"{self.model} {len(feeds)} {kind}", feeds, flops, shape.product_weights)
 
 
 @dataclass(frozen=True)
 class Product:
-    """A matrix product. Its target is against NumPy."""
+    """A matrix product."""
 
     size: Size
-    target: float | None = None
+    targets: Sequence[Target] = ()
 
     def work(self) -> Work:
         a, b = operands(self.size)
-        return Work(size_label(self.size), [{"a": a, "b": b}], product_flops(self.size), a.nbytes + b.nbytes)
+        return Work(size_label(self.size), [{"a": a, "b": b}], product_flops(self.size), a.size + b.size)
 
 
 def _random_tokens(model: str, lengths: Sequence[int]) -> list[list[int]]:

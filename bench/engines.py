@@ -18,12 +18,12 @@ ENGINES = (OURS, "numpy", REFERENCE, "openvino")
 
 
 def open_model(engine: str, model: str | bytes, threads: int, precision: str) -> Predict:
-    """Load a model once, for inputs of any shape. The peers compute in float32 whatever the precision."""
+    """Load a model once, for inputs of any shape. Of the peers, only OpenVINO has a precision to choose."""
     if engine == OURS:
         import kinference as ki
 
         return ki.load(model, precision=precision, threads=threads).predict
-    return {REFERENCE: _open_onnxruntime, "openvino": _open_openvino}[engine](model, threads)
+    return _open_onnxruntime(model, threads) if engine == REFERENCE else _open_openvino(model, threads, precision)
 
 
 def open_matmul(engine: str, threads: int, precision: str) -> Predict:
@@ -57,16 +57,17 @@ def _open_onnxruntime(model: str | bytes, threads: int) -> Predict:
     return lambda feed: dict(zip(names, session.run(names, feed)))
 
 
-def _open_openvino(model: str | bytes, threads: int) -> Predict:
+def _open_openvino(model: str | bytes, threads: int, precision: str) -> Predict:
     # Importing OpenVINO's converter reports the import. With these marked as missing, it is left out.
     sys.modules.update(dict.fromkeys(["openvino_telemetry", "openvino.tools.ovc"]))  # type: ignore[arg-type]
     import openvino
 
+    element = "bf16" if precision == "bfloat16" else "f32"
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",  # it defaults to bfloat16 on CPUs that have it
-        "KV_CACHE_PRECISION": "f32",
+        "INFERENCE_PRECISION_HINT": element,  # it defaults to bfloat16 on CPUs that have it
+        "KV_CACHE_PRECISION": element,
     }
     core = openvino.Core()
     network = core.read_model(model)

@@ -1,6 +1,7 @@
 """What the figures were measured on."""
 
 import platform
+from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from bench.results import Ceilings
 from kinference.cli.timing import wait_until_idle
 from kinference.cpu import ceilings, machine
 
-_ATTEMPTS = 3  # noise only ever lowers a ceiling, so the best attempt counts
+_ATTEMPTS = 2  # noise only ever lowers a ceiling, so the best attempt counts
 
 
 def describe_machine() -> dict[str, str]:
@@ -23,11 +24,11 @@ def describe_machine() -> dict[str, str]:
     }
 
 
-def measure_ceilings(threads: int, precision: str) -> Ceilings:
+def measure_ceilings(threads: int, precisions: Sequence[str]) -> Ceilings:
     wait_until_idle()
     gflops = {
         name: max(ceilings.peak_gflops(threads, name) for _ in range(_ATTEMPTS))
-        for name in dict.fromkeys(["float32", precision])
+        for name in dict.fromkeys(["float32", *precisions])
     }
     return Ceilings(gflops, max(ceilings.memory_gigabytes_per_second(threads) for _ in range(_ATTEMPTS)))
 

@@ -1,6 +1,8 @@
 """Let workers take turns on the cases of a suite."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -10,102 +12,130 @@ from pathlib import Path
 import numpy as np
 
 from bench.cases import Batch, Product, Sentences, Work
-from bench.engines import OURS, REFERENCE, Arrays, Predict, open_matmul, open_model
+from bench.contenders import FLOAT32_PEERS, ONNXRUNTIME, Contender, model_contenders, on_quantized
+from bench.engines import OURS, REFERENCE, Arrays, open_matmul, open_model
 from bench.models import model_file
 from bench.results import Ceilings, Entry, Result
+from bench.targets import Target, quantized_targets
 from bench.worker import Worker
 from kinference.cli.accuracy import relative_error
 from kinference.cli.matmul import exact_product
 from kinference.cli.timing import take_turns
 
-MODEL_TURN_SECONDS, PRODUCT_TURN_SECONDS = 0.25, 0.04
+# Short, so that the turns of a round see the machine at one speed.
+MODEL_TURN_SECONDS, PRODUCT_TURN_SECONDS = 0.06, 0.02
 
 
 @dataclass(frozen=True)
 class Settings:
     engines: Sequence[str]
     threads: int
-    precision: str
+    precisions: Sequence[str]
     rounds: int
     sentences: Path | None
     ceilings: Ceilings
 
-    @property
-    def model_engines(self) -> list[str]:
-        return [engine for engine in self.engines if engine != "numpy"]
+    def chosen(self, contenders: Iterable[Contender]) -> list[Contender]:
+        return [contender for contender in contenders if contender.engine in self.engines]
 
-    def target(self, case: Batch | Sentences | Product) -> float | None:
-        return case.target if self.precision == "float32" else None
+    def ours(self) -> list[Contender]:
+        return [Contender(OURS, precision) for precision in self.precisions]
 
-    def worker(self, open_engine: Callable[..., Predict], *arguments: str) -> Worker:
-        return Worker(partial(open_engine, *arguments, self.threads, self.precision))
+    def worker(self, contender: Contender, model: str | None) -> Worker:
+        """For a zoo model, or without one for products."""
+        if model is None:
+            return Worker(partial(open_matmul, contender.engine, self.threads, contender.precision))
+        file = model_file(contender.export or model)
+        return Worker(partial(open_model, contender.engine, file, self.threads, contender.load_precision))
 
 
 def measure_models(cases: Sequence[Batch | Sentences], settings: Settings) -> Iterator[Result]:
     for model, its_cases in groupby(cases, lambda case: case.model):
-        engines = dict.fromkeys([*settings.model_engines, REFERENCE])
-        with _running({e: settings.worker(open_model, e, model_file(model)) for e in engines}) as workers:
-            for case in its_cases:
-                work = case.work(settings.sentences)
-                expected = workers[REFERENCE].start_case(work.feeds)
-                timed = {engine: workers[engine] for engine in settings.model_engines}
-                entries, failures = _contest(timed, work, expected, MODEL_TURN_SECONDS, settings)
-                yield Result(work.label, settings.threads, entries, settings.target(case), failures=failures)
+        yield from _model_contests(model, its_cases, model_contenders(model, settings.precisions), settings)
 
 
-def measure_exports(models: Sequence[str], cases: Sequence[Batch], settings: Settings) -> Iterator[Result]:
-    """kinference against itself, on several exports of one checkpoint. The slowest export is the subject."""
-    with (
-        settings.worker(open_model, REFERENCE, model_file(models[0])) as reference,
-        _running({model: settings.worker(open_model, OURS, model_file(model)) for model in models}) as workers,
-    ):
-        for case in cases:
-            work = case.work(settings.sentences)
-            entries, failures = _contest(
-                workers, work, reference.start_case(work.feeds), MODEL_TURN_SECONDS, settings
-            )
-            medians = {model: entry.timing.median for model, entry in entries.items()}
-            slowest = next(iter(failures), None) or max(medians, key=medians.__getitem__)
-            yield Result(work.label, settings.threads, entries, case.target, subject=slowest, failures=failures)
+def measure_quantized(cases: Mapping[str, Sequence[Batch | Sentences]], settings: Settings) -> Iterator[Result]:
+    """Both engines on each quantized export. Its cases name the float model, from which errors are measured."""
+    for export, its_cases in cases.items():
+        contenders = [on_quantized(OURS, export), on_quantized(REFERENCE, export)]
+        for result in _model_contests(its_cases[0].model, its_cases, contenders, settings):
+            result.targets = quantized_targets(export)
+            yield result
+
+
+def measure_exports(
+    exports: Sequence[str], cases: Sequence[Batch], speed: float, settings: Settings
+) -> Iterator[Result]:
+    """kinference against itself in float32: every export of a checkpoint should have `speed` of the others'."""
+    contenders = [Contender(OURS, export=export) for export in exports]
+    for result in _model_contests(exports[0], cases, contenders, settings):
+        result.targets = [Target(one, speed, tuple(c for c in contenders if c != one)) for one in contenders]
+        yield result
 
 
 def measure_products(cases: Sequence[Product], settings: Settings) -> Iterator[Result]:
-    with _running({engine: settings.worker(open_matmul, engine) for engine in settings.engines}) as workers:
+    with _running(settings.chosen([*settings.ours(), *FLOAT32_PEERS]), None, settings) as workers:
         for case in cases:
             work = case.work()
+            outputs, failures = _start(workers, work)
             expected = [{"product": exact_product(**feed)} for feed in work.feeds]
-            entries, failures = _contest(workers, work, expected, PRODUCT_TURN_SECONDS, settings)
-            yield Result(work.label, settings.threads, entries, settings.target(case), "numpy", failures=failures)
+            entries = _contest(workers, outputs, expected, work, PRODUCT_TURN_SECONDS, settings)
+            yield Result(work.label, settings.threads, entries, case.targets, failures)
+
+
+def _model_contests(
+    model: str, cases: Iterable[Batch | Sentences], contenders: Sequence[Contender], settings: Settings
+) -> Iterator[Result]:
+    timed = settings.chosen(contenders)
+    with _running(dict.fromkeys([*timed, ONNXRUNTIME]), model, settings) as workers:
+        for case in cases:
+            work = case.work(settings.sentences)
+            outputs, failures = _start(workers, work)
+            if ONNXRUNTIME in failures:
+                raise RuntimeError(f"the reference failed on {work.label}: {failures[ONNXRUNTIME]}")
+            expected = outputs[ONNXRUNTIME] if ONNXRUNTIME in timed else outputs.pop(ONNXRUNTIME)
+            entries = _contest(workers, outputs, expected, work, MODEL_TURN_SECONDS, settings)
+            yield Result(work.label, settings.threads, entries, case.targets, failures)
 
 
 @contextmanager
-def _running(workers: dict[str, Worker]) -> Iterator[dict[str, Worker]]:
+def _running(
+    contenders: Iterable[Contender], model: str | None, settings: Settings
+) -> Iterator[dict[Contender, Worker]]:
     with ExitStack() as stack:
-        yield {name: stack.enter_context(worker) for name, worker in workers.items()}
+        yield {contender: stack.enter_context(settings.worker(contender, model)) for contender in contenders}
+
+
+def _start(
+    workers: Mapping[Contender, Worker], work: Work
+) -> tuple[dict[Contender, list[Arrays]], dict[Contender, str]]:
+    """The outputs of each contender that can do the work, and the complaint of each that cannot."""
+    with ThreadPoolExecutor(os.cpu_count()) as pool:  # nothing is timed yet, so they may load side by side
+        started = {name: pool.submit(worker.start_case, work.feeds) for name, worker in workers.items()}
+    failures = {name: " ".join(str(error).split()) for name, job in started.items() if (error := job.exception())}
+    return {name: job.result() for name, job in started.items() if name not in failures}, failures
 
 
 def _contest(
-    workers: Mapping[str, Worker], work: Work, expected: list[Arrays], turn_seconds: float, settings: Settings
-) -> tuple[dict[str, Entry], dict[str, str]]:
-    """The figures of each contender that can do the work, and the complaint of each that cannot."""
-    errors, failures = {}, {}
-    for name, worker in workers.items():
-        try:
-            errors[name] = _worst_error(worker.start_case(work.feeds), expected)
-        except RuntimeError as error:
-            failures[name] = " ".join(str(error).split())
-    timings = take_turns({name: partial(workers[name].turn, turn_seconds) for name in errors}, settings.rounds)
+    workers: Mapping[Contender, Worker],
+    outputs: Mapping[Contender, list[Arrays]],
+    expected: list[Arrays],
+    work: Work,
+    turn_seconds: float,
+    settings: Settings,
+) -> dict[Contender, Entry]:
+    timings = take_turns({name: partial(workers[name].turn, turn_seconds) for name in outputs}, settings.rounds)
     entries = {}
     for name, timing in timings.items():
-        precision = "float32" if name != OURS and name in settings.engines else settings.precision
-        share, ceiling = settings.ceilings.share(work, timing.median, precision)
-        entries[name] = Entry(timing, errors[name], work.flops / timing.median / 1e9, share, ceiling)
-    return entries, failures
+        entry = entries[name] = Entry(timing, _error(outputs[name], expected), work.flops / timing.median / 1e9)
+        if name.precision in settings.ceilings.gflops:
+            entry.ceiling_share, entry.ceiling = settings.ceilings.share(work, timing.median, name.precision)
+    return entries
 
 
-def _worst_error(actual: list[Arrays], expected: list[Arrays]) -> float:
-    # By position, since exports of one checkpoint name their outputs differently.
-    pairs: Iterator[tuple[np.ndarray, np.ndarray]] = (
-        pair for got, wanted in zip(actual, expected) for pair in zip(got.values(), wanted.values(), strict=True)
+def _error(actual: list[Arrays], expected: list[Arrays]) -> float:
+    """Of the first output, pooled over the feeds. Exports of one checkpoint name their outputs differently."""
+    got, wanted = (
+        np.concatenate([next(iter(outputs.values())).ravel() for outputs in side]) for side in (actual, expected)
     )
-    return max(relative_error(*pair) for pair in pairs)
+    return relative_error(got, wanted)

@@ -12,7 +12,10 @@ import onnx
 from bench.zoo import model_folder
 from kinference.graph.signature import ValueInfo
 
-_SAME_CHECKPOINT = {"bert-dynamo": "bert", "bert-contrib": "bert"}  # these exports come without a config
+# These exports come without a config.
+_SAME_CHECKPOINT = dict.fromkeys(["bert-dynamo", "bert-contrib", "bert-int8", "bert-contrib-int8"], "bert")
+
+WEIGHT_BYTES = {"float32": 4, "bfloat16": 2, "int16": 2, "int8": 1}
 
 
 def model_file(name: str) -> str:
@@ -36,15 +39,27 @@ def declared_inputs(name: str) -> list[ValueInfo]:
     ]
 
 
+def packed_weight_bytes(name: str, precision: str) -> int:
+    """The size of the weights, with those of products in `precision` and their scales left out."""
+    multiplied, other_bytes = _distinct_weights(name)
+    return multiplied * WEIGHT_BYTES[precision] + other_bytes
+
+
 @cache
-def distinct_weight_bytes(name: str) -> int:
-    """The size of the weights, counting a tied weight and its transposed copy once."""
-    sizes = {}
-    for tensor in onnx.load(model_file(name)).graph.initializer:
+def _distinct_weights(name: str) -> tuple[int, int]:
+    """The elements that products read, and the bytes of the rest. A tied weight and its copy count once."""
+    graph = onnx.load(model_file(name)).graph
+    operands = {node.input[1] for node in graph.node if node.op_type in ("MatMul", "Gemm")}
+    multiplied, others = {}, {}
+    for tensor in graph.initializer:
         array = onnx.numpy_helper.to_array(tensor)
         checksum = int(array.reshape(-1).view(f"u{array.itemsize}").sum(dtype=np.uint64))  # ignores the order
-        sizes[tuple(sorted(array.shape)), checksum] = array.nbytes
-    return sum(sizes.values())
+        key = tuple(sorted(array.shape)), checksum
+        if tensor.name in operands:
+            multiplied[key] = array.size
+        else:
+            others[key] = array.nbytes
+    return sum(multiplied.values()), sum(size for key, size in others.items() if key not in multiplied)
 
 
 @dataclass(frozen=True)

@@ -1,38 +1,37 @@
 """Results as a table and as JSON."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
+from bench.contenders import Contender
 from bench.results import Entry, Result
 from kinference.cli.display import duration, table
 
-_HEADER = [
-    "case",
-    "engine",
-    "threads",
-    "median",
-    "spread",
-    "error",
-    "GFLOP/s",
-    "ceiling",
-    "memory",
-    "ratio",
-    "target",
-]
+_HEADER = ["case", "engine", "threads", "median", "spread", "error", "GFLOP/s", "ceiling", "memory", "ratio"]
+_TARGET_HEADER = ["case", "engine", "measure", "threads", "found", "target", ""]
 
 
 def results_table(results: Sequence[Result]) -> str:
-    """`ratio` is the speed over that of the fastest peer."""
+    """The figures, then the targets."""
     rows = [_row(result, name, entry) for result in results for name, entry in result.entries.items()]
     filled = [column for column in zip(_HEADER, *rows) if any(column[1:])]
-    failures = [f"{r.case}: {name} failed: {why[:300]}" for r in results for name, why in r.failures.items()]
-    return "\n".join([table(zip(*filled), right_from=2), *failures])
+    lines = [table(zip(*filled), right_from=2)]
+    lines += [f"{r.case}: {name} failed: {why[:300]}" for r in results for name, why in r.failures.items()]
+    verdicts = [
+        [result.case, v.subject, v.measure, str(result.threads), v.found, v.wanted, "met" if v.met else "short"]
+        for result in results
+        for v in result.verdicts()
+    ]
+    if verdicts:
+        lines += ["", table([_TARGET_HEADER, *verdicts], right_from=3)]
+    return "\n".join(lines)
 
 
 def result_record(result: Result) -> dict[str, Any]:
     entries = {
-        name: {
+        str(name): {
+            "engine": name.engine,
+            "precision": name.precision,
             "median_seconds": entry.timing.median,
             "spread": entry.timing.spread,
             "runs": len(entry.timing.samples),
@@ -41,37 +40,29 @@ def result_record(result: Result) -> dict[str, Any]:
         }
         for name, entry in result.entries.items()
     }
-    verdicts = {"target_ratio": result.target_ratio, "met": result.met, "memory_met": result.memory_met}
-    return asdict(result) | {"entries": entries} | verdicts
+    return {
+        "case": result.case,
+        "threads": result.threads,
+        "entries": entries,
+        "targets": [verdict._asdict() for verdict in result.verdicts()],
+        "failures": {str(name): why for name, why in result.failures.items()},
+    }
 
 
-def _row(result: Result, name: str, entry: Entry) -> list[str]:
-    memory = _optional("{:.0f} MB", entry.peak_bytes and entry.peak_bytes / 1e6)
-    target = ""
-    if name == result.subject:
-        if result.allowed_bytes is not None:
-            memory = f"(at most {result.allowed_bytes / 1e6:.0f}: {_verdict(result.memory_met)}) {memory}"
-        if result.met is not None:
-            against = f" {result.against} (is {result.target_ratio:.2f}x)" if result.against else ""
-            target = f"{result.target:.2f}x{against}: {_verdict(result.met)}"
+def _row(result: Result, name: Contender, entry: Entry) -> list[str]:
     return [
         result.case,
-        name,
+        str(name),
         str(result.threads),
         duration(entry.timing.median),
         f"{entry.timing.spread:.1%}",
         _optional("{:.1e}", entry.error),
         _optional("{:.0f}", entry.gflops),
         _optional(f"{{:.0%}} of {entry.ceiling}", entry.ceiling_share),
-        memory,
-        _optional("{:.2f}x", result.speed(name)),
-        target,
+        _optional("{:.0f} MB", entry.peak_bytes and entry.peak_bytes / 1e6),
+        f"{result.speed(name):.2f}x",
     ]
 
 
 def _optional(template: str, figure: float | None) -> str:
     return "" if figure is None else template.format(figure)
-
-
-def _verdict(met: bool | None) -> str:
-    return "met" if met else "short"

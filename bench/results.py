@@ -1,9 +1,13 @@
 """What a measurement yields, and what follows from it."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from bench.cases import Work
-from bench.engines import OURS
+from bench.contenders import FLOAT32_PEERS, Contender
+from bench.models import WEIGHT_BYTES
+from bench.targets import Target
 from kinference.cli.timing import Timing
 
 _CACHED_BYTES = 64e6  # smaller weights may stay in the last-level cache, where the memory's speed is no limit
@@ -16,7 +20,8 @@ class Ceilings:
 
     def share(self, work: Work, seconds: float, precision: str) -> tuple[float, str]:
         """The share of the ceiling that binds this work, and which one that is."""
-        streamed = len(work.feeds) * work.weight_bytes if work.weight_bytes > _CACHED_BYTES else 0
+        weight_bytes = work.weights * WEIGHT_BYTES[precision]
+        streamed = len(work.feeds) * weight_bytes if weight_bytes > _CACHED_BYTES else 0
         least, limit = max(
             (work.flops / self.gflops[precision], "peak"), (streamed / self.gigabytes_per_second, "memory")
         )
@@ -33,35 +38,56 @@ class Entry:
     ceiling_share: float | None = None
     ceiling: str | None = None
     peak_bytes: int | None = None
+    allowed_bytes: int | None = None
+
+
+class Verdict(NamedTuple):
+    subject: str
+    measure: str
+    found: str
+    wanted: str
+    met: bool
 
 
 @dataclass
 class Result:
-    """One case. `against` names the peer that the target refers to; without it, that is the fastest one."""
+    """One case."""
 
     case: str
     threads: int
-    entries: dict[str, Entry]
-    target: float | None
-    against: str | None = None
-    subject: str = OURS
-    allowed_bytes: int | None = None
-    failures: dict[str, str] = field(default_factory=dict)
+    entries: dict[Contender, Entry]
+    targets: Sequence[Target]
+    failures: dict[Contender, str] = field(default_factory=dict)
 
-    def speed(self, name: str, peer: str | None = None) -> float | None:
-        """How many times as fast as `peer`, or as the fastest peer, `name` ran."""
-        peers = [e.timing.median for n, e in self.entries.items() if n != self.subject and peer in (None, n)]
-        return min(peers) / self.entries[name].timing.median if peers and name in self.entries else None
+    def fastest(self, among: Iterable[Contender]) -> Contender | None:
+        """Judged round by round, as speeds are."""
+        timings = {name: self.entries[name].timing for name in among if name in self.entries}
+        return max(timings, key=lambda name: min(map(timings[name].speed_over, timings.values())), default=None)
 
-    @property
-    def target_ratio(self) -> float | None:
-        return self.speed(self.subject, self.against)
+    def speed(self, name: Contender, rival: Contender | None = None) -> float:
+        """How many times as fast as `rival` it ran. The default is the fastest float32 peer, else of all."""
+        rival = rival or self.fastest(FLOAT32_PEERS) or self.fastest(self.entries) or name
+        return self.entries[name].timing.speed_over(self.entries[rival].timing)
 
-    @property
-    def met(self) -> bool | None:
-        return None if self.target is None or self.target_ratio is None else self.target_ratio >= self.target
-
-    @property
-    def memory_met(self) -> bool | None:
-        peak = self.entries[self.subject].peak_bytes if self.subject in self.entries else None
-        return None if peak is None or self.allowed_bytes is None else peak <= self.allowed_bytes
+    def verdicts(self) -> list[Verdict]:
+        """On the targets whose contenders took part."""
+        verdicts = []
+        for target in self.targets:
+            subject, rival = str(target.subject), self.fastest(target.against)
+            if target.subject in self.failures:
+                verdicts.append(Verdict(subject, "speed", "failed", f"{target.speed:.2f}x", False))
+            if target.subject not in self.entries:
+                continue
+            if rival is not None:
+                speed = self.speed(target.subject, rival)
+                figures = f"{speed:.2f}x", f"{target.speed:.2f}x"
+                verdicts.append(Verdict(subject, f"speed over {rival}", *figures, speed >= target.speed))
+            if target.error is not None and (error := self.entries[target.subject].error) is not None:
+                figures = f"{error:.1e}", f"{target.error:.1e}"
+                verdicts.append(Verdict(subject, "error", *figures, error <= target.error))
+        for name, entry in self.entries.items():
+            if entry.peak_bytes is not None and entry.allowed_bytes is not None:
+                figures = f"{entry.peak_bytes / 1e6:.0f} MB", f"{entry.allowed_bytes / 1e6:.0f} MB"
+                met = entry.peak_bytes <= entry.allowed_bytes
+                verdicts.append(Verdict(str(name), "peak memory", *figures, met))
+        return verdicts

@@ -11,19 +11,20 @@ from pathlib import Path
 import numpy as np
 
 from bench.cases import Batch
-from bench.engines import REFERENCE
+from bench.contenders import ONNXRUNTIME, OPENVINO, Contender
+from bench.engines import OURS
 from bench.measure import Settings
-from bench.models import distinct_weight_bytes, model_file
+from bench.models import model_file, packed_weight_bytes
 from bench.results import Entry, Result
+from bench.targets import MEMORY_ALLOWANCE
 from kinference.cli.timing import take_turns
 
-MEMORY_ALLOWANCE = 100_000_000
 CHECKOUT = Path(__file__).resolve().parents[1]
 
 
 class _Launcher:
-    def __init__(self, engine: str, model: str, feed: Path, settings: Settings) -> None:
-        arguments = [engine, model_file(model), str(settings.threads), settings.precision, str(feed)]
+    def __init__(self, contender: Contender, model: str, feed: Path, settings: Settings) -> None:
+        arguments = [contender.engine, model_file(model), str(settings.threads), contender.precision, str(feed)]
         self.command = [sys.executable, "-m", "bench.first_result", *arguments]
         # One scratch cache gives every engine bytecode, however it was installed.
         self.environment = {**os.environ, "PYTHONPYCACHEPREFIX": str(feed.parent / "bytecode")}
@@ -53,20 +54,18 @@ def measure_startup(cases: Sequence[Batch], settings: Settings) -> Iterator[Resu
             work = case.work(settings.sentences)
             np.savez(feed, allow_pickle=False, **work.feeds[0])
             launchers, failures = {}, {}
-            for engine in settings.model_engines:
-                launcher = _Launcher(engine, case.model, feed, settings)
+            for contender in settings.chosen([*settings.ours(), ONNXRUNTIME, OPENVINO]):
+                launcher = _Launcher(contender, case.model, feed, settings)
                 try:
                     launcher.launch()  # writes the bytecode and brings the files into the page cache
-                    launchers[engine] = launcher
+                    launchers[contender] = launcher
                 except RuntimeError as error:
-                    failures[engine] = str(error)
+                    failures[contender] = str(error)
             timings = take_turns({name: launcher.launch for name, launcher in launchers.items()}, settings.rounds)
-            yield Result(
-                work.label,
-                settings.threads,
-                {name: Entry(timing, peak_bytes=launchers[name].peak_bytes) for name, timing in timings.items()},
-                settings.target(case),
-                against=REFERENCE,
-                allowed_bytes=distinct_weight_bytes(case.model) + MEMORY_ALLOWANCE,
-                failures=failures,
-            )
+            entries = {
+                name: Entry(timing, peak_bytes=launchers[name].peak_bytes) for name, timing in timings.items()
+            }
+            for name, entry in entries.items():
+                if name.engine == OURS:
+                    entry.allowed_bytes = packed_weight_bytes(case.model, name.precision) + MEMORY_ALLOWANCE
+            yield Result(work.label, settings.threads, entries, case.targets, failures)

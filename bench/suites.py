@@ -1,25 +1,40 @@
-"""The suites and their float32 targets: how many times as fast as the fastest peer kinference should be."""
+"""The suites and their targets: how many times as fast as its rivals kinference should be."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from bench.cases import Batch, Product, Sentences
-from bench.measure import Settings, measure_exports, measure_models, measure_products
+from bench.contenders import FLOAT32, INT16, NUMPY, ONNXRUNTIME
+from bench.measure import Settings, measure_exports, measure_models, measure_products, measure_quantized
 from bench.results import Result
 from bench.startup import measure_startup
+from bench.targets import Target, bfloat16_targets, float_model_targets, int8_targets
+
+# By tokens, the speeds over the fastest float32 peer's in float32 and in int16.
+BERT_SPEEDS = {32: (1.4, 2.5), 64: (1.25, 2.0), 128: (1.12, 2.0), 256: (1.1, 2.0), 512: (1.1, 2.0)}
+GPT2_SPEEDS = {50: (1.3, 2.0), 100: (1.15, 2.0), 200: (1.15, 2.0), 256: (1.15, 2.0)}
 
 BERT = [
-    Batch("bert", tokens, target) for tokens, target in {32: 1.4, 64: 1.25, 128: 1.12, 256: 1.1, 512: 1.1}.items()
+    Batch("bert", tokens, float_model_targets(*speeds) + bfloat16_targets() + int8_targets("bert"))
+    for tokens, speeds in BERT_SPEEDS.items()
 ]
-GPT2 = [Batch("gpt2", tokens, target) for tokens, target in {50: 1.3, 100: 1.15, 200: 1.15, 256: 1.15}.items()]
+GPT2 = [
+    Batch("gpt2", tokens, float_model_targets(*speeds) + bfloat16_targets())
+    for tokens, speeds in GPT2_SPEEDS.items()
+]
 MINILM: list[Batch | Sentences] = [
-    Sentences("minilm", 200, target=1.8),
-    Batch("minilm", 64, target=1.1, batch=32, padded=True),
+    Sentences("minilm", 200, float_model_targets(1.8, 2.5) + int8_targets("minilm")),
+    Batch("minilm", 64, float_model_targets(1.1, 2.0) + int8_targets("minilm"), batch=32, padded=True),
 ]
 
-# Here the target is the time of the fastest export over that of the slowest.
 BERT_EXPORTS = ["bert", "bert-dynamo", "bert-contrib"]
-BERT_EXPORT_CASES = [Batch("bert", tokens, target=1 / 1.05) for tokens in (32, 128, 512)]
+BERT_EXPORT_CASES = [Batch("bert", tokens) for tokens in (32, 128, 512)]
+
+QUANTIZED: dict[str, Sequence[Batch | Sentences]] = {
+    "minilm-int8": MINILM,
+    "bert-int8": BERT_EXPORT_CASES,
+    "bert-contrib-int8": BERT_EXPORT_CASES,
+}
 
 OTHERS = [
     Batch("bert", 64, batch=8, padded=True),
@@ -44,16 +59,23 @@ ODD_SIZES = [
     (3001, 768, 9),
     (2048, 2048, 1),
 ]
-PRODUCTS = [Product(size, 1.05) for size in LARGE_SIZES] + [Product(size, 1.0) for size in ODD_SIZES]
+LARGE_TARGETS = [Target(FLOAT32, 1.05, (NUMPY,)), Target(INT16, 1.9, (NUMPY,), error=5e-4)]
+ODD_TARGETS = [Target(FLOAT32, 1.0, (NUMPY,))]
+PRODUCTS = [Product(size, LARGE_TARGETS) for size in LARGE_SIZES] + [
+    Product(size, ODD_TARGETS) for size in ODD_SIZES
+]
 
-# Against onnxruntime.
-STARTUP = [Batch("bert", 16, target=1.5), Batch("gpt2", 16, target=2.0), Batch("minilm", 16, target=1.0)]
+STARTUP = [
+    Batch(model, 16, [Target(FLOAT32, speed, (ONNXRUNTIME,))])
+    for model, speed in {"bert": 1.5, "gpt2": 2.0, "minilm": 1.0}.items()
+]
 
 SUITES: dict[str, Callable[[Settings], Iterator[Result]]] = {
     "bert": partial(measure_models, BERT),
     "gpt2": partial(measure_models, GPT2),
     "minilm": partial(measure_models, MINILM),
-    "bert-exports": partial(measure_exports, BERT_EXPORTS, BERT_EXPORT_CASES),
+    "bert-exports": partial(measure_exports, BERT_EXPORTS, BERT_EXPORT_CASES, 1 / 1.05),
+    "quantized": partial(measure_quantized, QUANTIZED),
     "others": partial(measure_models, OTHERS),
     "matmul": partial(measure_products, PRODUCTS),
     "startup": partial(measure_startup, STARTUP),

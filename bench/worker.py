@@ -2,14 +2,16 @@
 
 import multiprocessing
 import os
+import signal
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
 
 from bench.engines import Arrays, Predict
-from kinference.cli.timing import timed_turn, wait_until_idle
+from kinference.cli.timing import timed_runs
 
 
 def prepare_environment() -> None:
@@ -20,28 +22,50 @@ def prepare_environment() -> None:
 
 
 class Worker:
-    """Opens its engine on first use, and keeps it for all later cases."""
+    """Opens its engine on first use, and keeps it for all later cases.
+
+    Between requests the process is stopped. Its threads would spin for a while, and waiting for that is slow.
+    """
 
     def __init__(self, open_engine: Callable[[], Predict]) -> None:
         self._open_engine = open_engine
         self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self._stopped: int | None = None
 
     def start_case(self, feeds: list[Arrays]) -> list[Arrays]:
         """Make these feeds the work of the coming turns, and return their results."""
-        return self._process.submit(_start_case, self._open_engine, feeds).result()
+        return self._request(_start_case, self._open_engine, feeds)
 
     def turn(self, seconds: float) -> list[float]:
-        """Time passes over the feeds. Returns only when the worker's threads are asleep again."""
-        return self._process.submit(_turn, seconds).result()
+        """Time passes over the feeds."""
+        return self._request(_turn, seconds)
+
+    def _request(self, function: Callable[..., Any], *arguments: object) -> Any:
+        self._resume()
+        pid, result = self._process.submit(_answer, function, *arguments).result()
+        self._stopped = pid
+        os.kill(pid, signal.SIGSTOP)
+        return result
+
+    def _resume(self) -> None:
+        pid, self._stopped = self._stopped, None
+        if pid is not None:
+            with suppress(ProcessLookupError):  # the pool reports a worker that has died
+                os.kill(pid, signal.SIGCONT)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
+        self._resume()
         self._process.shutdown()
 
 
 _state: dict[str, Any] = {}  # of the worker process
+
+
+def _answer(function: Callable[..., Any], *arguments: object) -> tuple[int, Any]:
+    return os.getpid(), function(*arguments)
 
 
 def _start_case(open_engine: Callable[[], Predict], feeds: list[Arrays]) -> list[Arrays]:
@@ -53,8 +77,6 @@ def _start_case(open_engine: Callable[[], Predict], feeds: list[Arrays]) -> list
         return [_copied(_state["predict"](feed)) for feed in _state["feeds"]]
     except Exception as error:  # an engine's own exception type may not be importable by the parent
         raise RuntimeError(f"{type(error).__name__}: {error}") from error
-    finally:
-        wait_until_idle()
 
 
 def _turn(seconds: float) -> list[float]:
@@ -64,7 +86,7 @@ def _turn(seconds: float) -> list[float]:
         for feed in feeds:
             predict(feed)
 
-    return timed_turn(one_pass, seconds)
+    return timed_runs(one_pass, seconds)
 
 
 def _copied(arrays: Arrays) -> Arrays:
