@@ -42,7 +42,7 @@ def open_matmul(engine: str, threads: int, precision: str) -> Predict:
 
 def onnxruntime_session(model: str | bytes, threads: int) -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
+    import onnxruntime  # type: ignore[import-untyped]
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
@@ -60,7 +60,7 @@ def _open_onnxruntime(model: str | bytes, threads: int) -> Predict:
 def _open_openvino(model: str | bytes, threads: int, precision: str) -> Predict:
     # Importing OpenVINO's converter reports the import. With these marked as missing, it is left out.
     sys.modules.update(dict.fromkeys(["openvino_telemetry", "openvino.tools.ovc"]))  # type: ignore[arg-type]
-    import openvino
+    import openvino  # type: ignore[import-untyped]
 
     element = "bf16" if precision == "bfloat16" else "f32"
     settings = {

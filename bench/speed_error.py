@@ -31,7 +31,7 @@ def _draw_case(axes: Axes, result: dict[str, Any]) -> None:
         points = sorted(_point(entry) for entry in result["entries"].values() if entry["engine"] == engine)
         if points:
             axes.plot(*zip(*points), color=color, alpha=0.3, linewidth=1.5)
-            axes.scatter(*zip(*points), 45, color, marker=marker, zorder=3)
+            axes.plot(*zip(*points), color=color, marker=marker, markersize=7, linestyle="", zorder=3)
     axes.axhline(1, color="0.6", linewidth=0.8, linestyle="dotted")
     axes.set(title=result["case"], xscale="log", xlim=(NO_ERROR / 12, 5))
     axes.set_xticks([NO_ERROR, 1e-5, 1e-3, 1e-1], ["0", "1e-5", "1e-3", "0.1"])
@@ -50,9 +50,9 @@ def _label_points(axes: Axes, result: dict[str, Any]) -> None:
     taken = [Bbox([centre, centre]).padded(6) for centre in centres]
     for entry in entries:
         text = f"{entry['precision'].replace('bfloat', 'bf')}\n{entry['ratio']:.1f}x"
-        style = {"color": STYLES[entry["engine"]][0], "fontsize": 9, "ha": "center", "in_layout": False}
+        style: dict[str, Any] = {"color": STYLES[entry["engine"]][0], "fontsize": 9, "in_layout": False}
         labels = [
-            axes.annotate(text, _point(entry), (x, y), textcoords="offset points", **style | {"ha": ha, "va": va})
+            axes.annotate(text, _point(entry), (x, y), textcoords="offset points", ha=ha, va=va, **style)
             for x, y, ha, va in _PLACES
         ]
         best = min(labels, key=lambda label: _covered(label.get_window_extent(), taken, axes.bbox))
