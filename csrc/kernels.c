@@ -13,6 +13,7 @@
 #include "vector_math.h"
 
 #include "elementwise.h"
+#include "grids.h"
 #include "halves.h"
 #include "movement.h"
 #include "products.h"
@@ -40,6 +41,8 @@ const ki_kernels KI_TABLE = {
     .quantize_int16 = quantize_int16,
     .quantize_int8 = quantize_int8,
     .rotate_back = rotate_back,
+    .round_to_bytes = round_to_bytes,
+    .dequantize = dequantize,
     .operations = operations,
     .sum = sum,
     .sum_squares = sum_squares,

@@ -109,6 +109,12 @@ typedef struct {
     /* Undoes quantize_int8's rotation, on a multiple of 64 elements. */
     void (*rotate_back)(float *x, int count);
 
+    /* out = saturate(round(x / scale) + zero), as bytes from `lowest` to lowest + 255 */
+    void (*round_to_bytes)(uint8_t *out, const float *x, float scale, int zero, int lowest, int count);
+    /* Rows of a panel as floats, from a block that holds a row of scales, a row of zeros, and then words of
+     * unsigned integers of 4 or 8 bits. */
+    void (*dequantize)(float *out, const char *block, int bits, int rows);
+
     const ki_operation *operations; /* ends with a NULL name */
 
     float (*sum)(const float *x, int count);

@@ -1,6 +1,5 @@
 /* A block of floats as integers times one scale. A block that is not finite becomes zeros times NaN. */
 
-#define ROUNDER 0x1.8p23f /* adding it leaves the nearest integer in the low bits */
 #define GROUP 64
 #define GROUP_VECTORS (GROUP / LANES)
 

@@ -121,7 +121,10 @@ class Plan:
         return list(self._steps(self._program, 0))
 
     def _steps(self, program: Program, depth: int) -> Iterator[PlanStep]:
+        scheduled = {step.node for step in program.steps}  # a device's operator may do another node's work too
         for node, operator in zip(program.graph.nodes, program.operators):
+            if node not in scheduled:
+                continue
             inputs = [self._describe(value) for value in node.inputs if value is not None]
             outputs = list(map(self._describe, node.outputs))
             yield PlanStep(node.op, operator.kernel, _detail(node), inputs, outputs, depth)

@@ -12,6 +12,8 @@
  *   vi_dot_bytes(a, b, c)  c plus the four products of bytes in each lane, where b's are signed
  * It may also define the functions that are guarded here, if it has faster ones. */
 
+#define ROUNDER 0x1.8p23f /* adding it leaves the nearest integer in the low bits */
+
 INLINE vf vf_load(const void *p) {
     vf x;
     memcpy(&x, p, sizeof x);

@@ -1,7 +1,7 @@
 # The C kernels (see csrc/kernels.h and csrc/system.h), and how a row is cut into blocks.
 
 from libc.stddef cimport ptrdiff_t
-from libc.stdint cimport int32_t, int64_t, uint16_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
 
 
 cdef extern from "kernels.h" nogil:
@@ -73,6 +73,8 @@ cdef extern from "kernels.h" nogil:
         void (*quantize_int16)(const Quantizing*) noexcept nogil
         void (*quantize_int8)(const Quantizing*) noexcept nogil
         void (*rotate_back)(float*, int) noexcept nogil
+        void (*round_to_bytes)(uint8_t*, const float*, float, int, int, int) noexcept nogil
+        void (*dequantize)(float*, const char*, int, int) noexcept nogil
         const Operation* operations
         float (*sum)(const float*, int) noexcept nogil
         float (*sum_squares)(const float*, float, int) noexcept nogil

@@ -15,7 +15,7 @@ from kinference.cpu.blocks cimport (
     prefetch_rows, round_up,
 )
 from kinference.cpu.elementwise cimport interpret
-from kinference.cpu.layout cimport corner, offset, pack_block
+from kinference.cpu.layout cimport GRID4, GRID8, corner, offset, pack_block
 from kinference.cpu.runtime cimport parallel_for, team_size
 from kinference.cpu.walks cimport address, positions
 
@@ -36,7 +36,7 @@ cdef Py_ssize_t l2_bytes = ki_l2_bytes()
 cdef struct Job:
     const Product* product
     Py_ssize_t stretch, tiles, chunks, panels, groups, tasks, team
-    bint widens  # whether halves are widened once for all tiles, not by each
+    bint widens  # whether narrow weights become floats once for all tiles, not in each
     bint fetches_c
 
 
@@ -86,6 +86,18 @@ cdef void run_tile(
         interpret(product.epilogue, blocks, blocks, tile.rows, tile.columns)
 
 
+cdef void widen(const Layout* layout, float* out, const char* stretch, Py_ssize_t depth) noexcept nogil:
+    cdef Py_ssize_t i, count = depth * layout.width
+    if layout.header_rows:
+        for i from 0 <= i < depth by layout.block:
+            layout.kernels.dequantize(
+                out + i * layout.width, stretch + offset(layout, i), 32 // layout.per_row, min(depth - i, layout.block)
+            )
+    else:
+        for i from 0 <= i < count by BLOCK:
+            layout.kernels.widen(out + i, <const uint16_t*>stretch + i, layout.format, min(count - i, BLOCK))
+
+
 cdef Py_ssize_t stage(
     const Job* job, const Share* share, Py_ssize_t at, Py_ssize_t depth, float* scratch
 ) noexcept nogil:
@@ -93,17 +105,11 @@ cdef Py_ssize_t stage(
     cdef const Product* product = job.product
     cdef const Layout* layout = product.b.layout
     cdef Py_ssize_t i, panel, first = share.first_panel, width = layout.width, columns = product.b.columns
-    cdef const uint16_t* halves
     if product.source == PACKED:
         if not job.widens:
             return share.stop_panel
         for panel in range(first, share.stop_panel):
-            halves = <const uint16_t*>stretch_of(&product.b, panel, at).data
-            for i from 0 <= i < depth * width by BLOCK:
-                layout.kernels.widen(
-                    scratch + (panel - first) * depth * width + i, halves + i, layout.format,
-                    min(depth * width - i, BLOCK),
-                )
+            widen(layout, scratch + (panel - first) * depth * width, stretch_of(&product.b, panel, at).data, depth)
         return first
     if product.source == IN_PLACE:  # only a ragged end would be read too far
         first = max(first, columns // width) if columns % layout.kernels.lanes else share.stop_panel
@@ -241,6 +247,7 @@ cdef int multiply(const Product* product, int threads) except -1:
     cdef Job job
     job.product, job.stretch, job.team = product, layout.stretch, team_size(threads, nanoseconds)
     job.widens = layout.row_bytes < 4 * layout.width and rows >= WIDEN_FROM_ROWS
+    job.widens |= layout.format == GRID8 or layout.format == GRID4
     job.fetches_c = 4 * rows * columns > CACHED_C_BYTES and rows > FEW_ROWS
     if product.source == PACKED:
         # A group and the one that it prefetches share L2 with the rows.

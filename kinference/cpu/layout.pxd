@@ -1,4 +1,10 @@
-from kinference.cpu.blocks cimport Kernels
+from kinference.cpu.blocks cimport FORMATS, Kernels
+
+
+cdef enum:
+    # A model's own integers, with a scale and a zero for each block. No tile reads them: they become floats.
+    GRID8 = FORMATS
+    GRID4
 
 
 cdef struct Layout:
@@ -7,7 +13,8 @@ cdef struct Layout:
     Py_ssize_t depth, width
     Py_ssize_t block  # the elements of a column that are packed together and, as integers, share a scale
     Py_ssize_t stretch  # the whole blocks that one call of a tile covers, in elements
-    Py_ssize_t per_step, steps  # the elements of a column in one row of a panel, and those rows
+    Py_ssize_t per_step, steps  # the elements of the depth in one step of a tile, and those steps
+    Py_ssize_t per_row  # the elements of a column in one row of a panel
     Py_ssize_t header_rows, row_bytes, panel_bytes
 
 
@@ -17,6 +24,7 @@ cdef struct Matrix:
 
 
 cdef Layout plan_layout(const Kernels* kernels, int format, Py_ssize_t depth) noexcept nogil
+cdef Layout plan_given_layout(const Kernels* kernels, int format, Py_ssize_t depth, Py_ssize_t block) noexcept nogil
 cdef int integer_format(const Kernels* kernels, int precision, Py_ssize_t depth, Py_ssize_t columns) noexcept nogil
 cpdef int format_number(str name) except -1
 cdef void pack_block(
@@ -31,7 +39,7 @@ cdef inline Py_ssize_t offset(const Layout* layout, Py_ssize_t at) noexcept nogi
     """The bytes of a panel before this depth, which for integers is the start of a block or the end."""
     if at >= layout.depth:
         return layout.panel_bytes
-    return (at // layout.per_step + at // layout.block * layout.header_rows) * layout.row_bytes
+    return (at // layout.per_row + at // layout.block * layout.header_rows) * layout.row_bytes
 
 
 cdef inline Matrix corner(Matrix matrix, Py_ssize_t row, Py_ssize_t column) noexcept nogil:

@@ -1,3 +1,3 @@
-FORMATS: tuple[str, ...]
+FORMAT_NAMES: tuple[str, ...]
 
 def format_for(precision: str, depth: int, columns: int) -> str: ...

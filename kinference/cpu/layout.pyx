@@ -3,7 +3,8 @@
 The columns are cut into panels as wide as a tile. A panel is contiguous and follows the one before it, so a
 product streams through the matrix from front to back. Its rows hold one element of each column, as a float of
 32 or 16 bits, or one word of 2 or 4 integers. Integers come in blocks, each led by its header: a row of scales
-and, in int8, a row of the columns' sums.
+and, in int8, a row of the columns' sums. Weights of 8 or 4 bits that multiply floats have a row of zero points
+there instead.
 """
 
 from libc.stdint cimport int8_t, int16_t, int32_t, uint16_t
@@ -13,11 +14,12 @@ from kinference.cpu.blocks cimport (
 )
 from kinference.cpu.runtime cimport active_kernels
 
-FORMATS = ("float32", "bfloat16", "float16", "int16", "int8")  # in the order of csrc/kernels.h
+FORMAT_NAMES = ("float32", "bfloat16", "float16", "int16", "int8", "8-bit weights", "4-bit weights")
 
 cdef enum:
     INT8_BLOCK = 256  # on BERT, 512 has a third more error, and 128 little less
     STRETCH_STEPS = 512
+    GRID_STRETCH = 128  # as floats, a panel of this depth stays in L1
     ROTATED = 64  # int8 rotates groups of this length
     MOST_WIDTH = 64
     FLOAT_STRIDE = BLOCK + 16  # odd numbers of cache lines
@@ -25,7 +27,7 @@ cdef enum:
 
 
 cpdef int format_number(str name) except -1:
-    return FORMATS.index(name)
+    return FORMAT_NAMES.index(name)
 
 
 cdef int integer_format(
@@ -44,13 +46,13 @@ cdef int integer_format(
 
 
 def format_for(str precision, Py_ssize_t depth, Py_ssize_t columns):
-    return FORMATS[integer_format(active_kernels(), format_number(precision), depth, columns)]
+    return FORMAT_NAMES[integer_format(active_kernels(), format_number(precision), depth, columns)]
 
 
 cdef Layout plan_layout(const Kernels* kernels, int format, Py_ssize_t depth) noexcept nogil:
     cdef Layout layout
     layout.kernels, layout.format, layout.depth, layout.width = kernels, format, depth, kernels.tile_columns
-    layout.per_step = 4 if format == INT8 else 2 if format == INT16 else 1
+    layout.per_row = layout.per_step = 4 if format == INT8 else 2 if format == INT16 else 1
     layout.header_rows = layout.per_step // 2
     layout.row_bytes = layout.width * (2 if format == BFLOAT16 or format == FLOAT16 else 4)
     layout.block = even_length(depth, INT8_BLOCK, ROTATED) if format == INT8 else block_length(depth)
@@ -59,6 +61,20 @@ cdef Layout plan_layout(const Kernels* kernels, int format, Py_ssize_t depth) no
     cdef Py_ssize_t most = max(STRETCH_STEPS * layout.per_step // layout.block, 1) if layout.header_rows else 1
     layout.stretch = even_length(blocks, most, 1) * layout.block
     layout.panel_bytes = (layout.steps + blocks * layout.header_rows) * layout.row_bytes
+    return layout
+
+
+cdef Layout plan_given_layout(const Kernels* kernels, int format, Py_ssize_t depth, Py_ssize_t block) noexcept nogil:
+    """The layout of integers that come with a model, in its blocks. In int16 and int8 they have just one."""
+    cdef Layout layout = plan_layout(kernels, format, depth)
+    if format == INT16 or format == INT8:
+        layout.steps = pieces(depth, layout.per_step)
+        layout.stretch = layout.block = layout.steps * layout.per_step
+    else:
+        layout.per_row, layout.header_rows = 8 if format == GRID4 else 4, 2
+        layout.block, layout.stretch = block, round_up(GRID_STRETCH, block)
+    layout.panel_bytes = pieces(depth, layout.per_row) + pieces(depth, layout.block) * layout.header_rows
+    layout.panel_bytes *= layout.row_bytes
     return layout
 
 

@@ -11,7 +11,7 @@ from kinference.cpu.gemm cimport PACKED, Packed, Product, Rows, begin_product, m
 from kinference.cpu.movement cimport contiguous, float_rows, floats
 from kinference.cpu.panels cimport Panels
 from kinference.cpu.walks cimport MOST_AXES, Walk, begin_walk, collapse, join_walk
-from kinference.cpu.words cimport quantize_rows
+from kinference.cpu.words cimport quantize_rows, widen_bytes
 
 cnp.import_array()
 
@@ -40,7 +40,6 @@ cdef inline Packed packed(Panels panels) noexcept:
     return Packed(&panels.layout, panels.data, panels.columns)
 
 
-@cython.final
 cdef class Linear:
     """x times packed weights, plus a bias vector, through an epilogue whose other inputs follow x."""
 
@@ -56,24 +55,30 @@ cdef class Linear:
             raise ValueError("the bias must have one value a column")
 
     def __call__(self, x, *others):
-        cdef cnp.ndarray a = float_rows(x, self.threads)
-        cdef Py_ssize_t depth = self.weights.layout.depth
-        cdef int i, rank = a.ndim
-        if rank == 0 or a.shape[rank - 1] != depth:
-            raise ValueError(f"the last axis must have the weights' {depth} elements")
-        cdef cnp.npy_intp shape[MOST_AXES]
-        memcpy(shape, a.shape, rank * sizeof(cnp.npy_intp))
-        shape[rank - 1] = self.weights.columns
-        cdef cnp.ndarray out = new_floats(rank, shape)
-        cdef Block rows
-        if not view_as_rows(&rows, a, a):
+        cdef cnp.ndarray a = float_rows(x, self.threads), out = self.new_result(a)
+        cdef Block view
+        if not view_as_rows(&view, a, a):
             a = contiguous(a, self.threads)
-            view_as_rows(&rows, a, a)
+            view_as_rows(&view, a, a)
+        cdef Rows rows = Rows(view.data, cnp.PyArray_SIZE(a) // self.weights.layout.depth, view.stride, NULL, NULL, 0)
+        cdef Buffer words = quantize_rows(&rows, &self.weights.layout, self.threads)
+        return self.finish(rows, out, others)
 
+    cdef cnp.ndarray new_result(self, cnp.ndarray a):
+        if a.ndim == 0 or a.shape[a.ndim - 1] != self.weights.layout.depth:
+            raise ValueError(f"the last axis must have the weights' {self.weights.layout.depth} elements")
+        cdef cnp.npy_intp shape[MOST_AXES]
+        memcpy(shape, a.shape, a.ndim * sizeof(cnp.npy_intp))
+        shape[a.ndim - 1] = self.weights.columns
+        return new_floats(a.ndim, shape)
+
+    cdef object finish(self, Rows rows, cnp.ndarray out, tuple others):
         cdef Product product
         begin_product(&product, PACKED, packed(self.weights), <float*>out.data)
+        product.a, product.b_zeros = rows, self.weights.zeros
         cdef list operands = [float_rows(other, self.threads) for other in others]
         cdef bint fused = self.epilogue is not None and len(operands) == self.epilogue.code.inputs - 1
+        cdef int i
         for i in range(len(operands)):
             fused = fused and view_as_rows(&product.operands[i + 1], operands[i], out)
         if fused:
@@ -82,9 +87,24 @@ cdef class Linear:
             product.bias = <float*>self.bias.data
         if self.weights.successor is not None:
             product.successor = packed(self.weights.successor)
-        product.a = Rows(rows.data, cnp.PyArray_SIZE(a) // depth, rows.stride, NULL, NULL, 0)
-        cdef Buffer words
-        if product.a.count:
-            words = quantize_rows(&product.a, product.b.layout, self.threads)
+        if rows.count:
             multiply(&product, self.threads)
         return out if fused or self.epilogue is None else self.epilogue(out, *operands)
+
+
+@cython.final
+cdef class IntegerLinear(Linear):
+    """The same on bytes that stand for (x - zero) * scale, summed exactly. Without a scale it gives int32."""
+
+    def __call__(self, x, scale, zero, *others):
+        cdef cnp.ndarray a = contiguous(x, self.threads), out = self.new_result(a)
+        if cnp.PyArray_TYPE(a) not in (cnp.NPY_INT8, cnp.NPY_UINT8):
+            raise TypeError(f"expected int8 or uint8, not {a.dtype}")
+        cdef float factor = 0 if scale is None else scale.item()
+        cdef Rows rows
+        cdef Buffer words = widen_bytes(
+            &rows, a, 0 if zero is None else zero.item(), NULL if scale is None else &factor,
+            &self.weights.layout, self.weights.zeros != NULL, self.threads,
+        )
+        result = self.finish(rows, out, others)
+        return result.view("int32") if scale is None else result

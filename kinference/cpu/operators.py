@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from kinference.cpu import halves, machine, movement, rows
+from kinference.cpu import halves, machine, movement, quantization, rows
 from kinference.cpu.attention import Attention
 from kinference.cpu.elementwise import BlockProgram
-from kinference.cpu.linear import Linear
+from kinference.cpu.linear import IntegerLinear, Linear
 from kinference.cpu.matmul import matmul
-from kinference.cpu.weights import Matrices, WeightStore
+from kinference.cpu.products import BYTES, Product, dequantizes_bytes, find_products, has_one_grid
+from kinference.cpu.weights import WeightStore
 from kinference.execution import Operator, OperatorFactory
 from kinference.execution.registry import definition_of
 from kinference.graph import FUSED, Graph, Node, Value, Weight
@@ -26,19 +27,18 @@ class CPUOperatorFactory(OperatorFactory):
         self.precision = precision
         self.threads = machine.team(threads)
         self.weights = WeightStore(precision, self.threads or machine.default_threads().value)
+        self.products: dict[Node, Product] = {}  # from `prepare` until the node is bound
 
     def prepare(self, graph: Graph) -> None:
-        linears = [node for node in graph.walk() if (node.domain, node.op) == (FUSED, "Linear")]
+        products = find_products(graph, self.weights)
         others = [node for node in graph.walk() if node.op not in ("Linear", "Gather")]
         read_whole = [*(value for node in others for value in node.inputs), *graph.outputs]
         constants = [value.constant for value in read_whole if value is not None]
         self.weights.pack(
-            map(self.matrices, linears), {each.stored for each in constants if isinstance(each, Weight)}
+            (product.matrices for product in products.values()),
+            {each.stored for each in constants if isinstance(each, Weight)},
         )
-
-    def matrices(self, linear: Node) -> Matrices:
-        weights = linear.inputs[2 : 2 + linear.attributes.get("weights", 1)]
-        return tuple(self.weights.weight(value) for value in weights if value is not None)
+        self.products.update(products)
 
     def native(self, node: Node) -> Operator | None:
         bind = _BINDERS.get((node.domain, node.op))
@@ -61,12 +61,42 @@ def _numeric(*values: Value | None) -> bool:
 
 
 def _linear(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -> Operator:
-    x, bias, *rest = node.inputs
-    others = rest[options["weights"] :]
+    bias, others = node.inputs[1], node.inputs[2 + options["weights"] :]
     epilogue = BlockProgram(options["epilogue"], 1 + len(others), factory.threads) if options["epilogue"] else None
-    panels = factory.weights.panels(factory.matrices(node))
-    linear = Linear(panels, bias.array() if bias else None, epilogue, factory.threads)
-    return Operator(linear, [x, *others], f"packed gemm, {panels.format}")
+    matrices, left = factory.products.pop(node)
+    panels = factory.weights.panels(matrices)
+    kind = IntegerLinear if matrices.exact else Linear
+    linear = kind(panels, bias.array() if bias else None, epilogue, factory.threads)
+    return Operator(linear, [*left, *others], f"packed gemm, {'exact ' * matrices.exact}{panels.format}")
+
+
+def _integer_matmul(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -> Operator | None:
+    if node not in factory.products:
+        return None
+    matrices, left = factory.products.pop(node)
+    panels = factory.weights.panels(matrices)
+    return Operator(
+        IntegerLinear(panels, None, None, factory.threads), left, f"packed gemm, exact {panels.format}"
+    )
+
+
+def _quantize(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -> Operator | None:
+    x, scale, zero = [*node.inputs, None][:3]
+    if not (_float32(x) and zero and zero.dtype in BYTES and has_one_grid(scale, zero)) or options.get(
+        "precision"
+    ):
+        return None
+    return Operator(partial(quantization.quantize, factory.threads), node.inputs, "quantize")
+
+
+def _quantize_dynamically(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -> Operator | None:
+    run = partial(quantization.quantize_dynamically, factory.portable(node).run, factory.threads)
+    return Operator(run, node.inputs, "quantize") if _float32(*node.inputs) else None
+
+
+def _dequantize(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -> Operator | None:
+    run = partial(quantization.dequantize, factory.threads)
+    return Operator(run, node.inputs, "dequantize") if dequantizes_bytes(node) else None
 
 
 def _matmul(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -> Operator | None:
@@ -104,9 +134,7 @@ def _gather(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) ->
     table, indices = node.inputs
     if not (table and indices and _numeric(table) and indices.dtype in (np.int32, np.int64)):
         return None
-    is_embedding = (
-        isinstance(table.constant, Weight) and _float32(table) and table.rank == 2 and options["axis"] == 0
-    )
+    is_embedding = type(table.constant) is Weight and _float32(table) and table.rank == 2 and options["axis"] == 0
     if is_embedding and (panels := factory.weights.tied(factory.weights.weight(table))):
         return Operator(partial(panels.gather_columns, factory.threads), [indices], "gather from panels")
     if is_embedding and (narrow := factory.weights.narrow_table(factory.weights.weight(table))):
@@ -153,6 +181,10 @@ _BINDERS: dict[tuple[str, str], Callable[[CPUOperatorFactory, Node, dict[str, An
     (FUSED, "Norm"): _norm,
     (FUSED, "Elementwise"): _elementwise,
     ("", "MatMul"): _matmul,
+    ("", "MatMulInteger"): _integer_matmul,
+    ("", "QuantizeLinear"): _quantize,
+    ("", "DynamicQuantizeLinear"): _quantize_dynamically,
+    ("", "DequantizeLinear"): _dequantize,
     ("", "Softmax"): _softmax,
     ("", "Gather"): _gather,
     ("", "Concat"): _concat,

@@ -11,7 +11,7 @@ from kinference.cpu.movement cimport checked_indices, contiguous, floats
 from kinference.cpu.runtime cimport active_kernels, parallel_for
 from kinference.cpu.walks cimport MOST_AXES
 
-from kinference.cpu.layout import FORMATS
+from kinference.cpu.layout import FORMAT_NAMES
 
 cnp.import_array()
 
@@ -45,28 +45,30 @@ cdef void read_columns(const void* data, Py_ssize_t index, char* scratch) noexce
             )
 
 
-def packed_bytes(str format, Py_ssize_t depth, Py_ssize_t columns):
-    cdef Layout layout = plan_layout(active_kernels(), format_number(format), depth)
-    return round_up(pieces(columns, layout.width) * layout.panel_bytes, 64)
-
-
 cdef class Panels:
-    """A matrix of depth x columns in `packed_bytes` of memory. `fill` gives it its values.
+    """A matrix of depth x columns. `place` gives it memory, and then `fill` its values.
 
     A part that is filled, compared or read starts and ends at multiples of `row_unit`, or ends with the matrix.
     """
 
-    def __init__(self, str format, Py_ssize_t depth, Py_ssize_t columns, cnp.ndarray memory not None):
-        if cnp.PyArray_NBYTES(memory) != packed_bytes(format, depth, columns) or not cnp.PyArray_ISCARRAY(memory):
+    def __init__(self, str format, Py_ssize_t depth, Py_ssize_t columns):
+        self.layout, self.columns = plan_layout(active_kernels(), format_number(format), depth), columns
+
+    @property
+    def nbytes(self):
+        return round_up(pieces(self.columns, self.layout.width) * self.layout.panel_bytes, 64)
+
+    def place(self, cnp.ndarray memory not None):
+        if cnp.PyArray_NBYTES(memory) != self.nbytes or not cnp.PyArray_ISCARRAY(memory):
             raise ValueError("the memory does not fit the matrix")
-        self.layout = plan_layout(active_kernels(), format_number(format), depth)
-        self.columns, self.memory, self.data = columns, memory, memory.data
-        if columns % self.layout.width:
-            memset(self.data + columns // self.layout.width * self.layout.panel_bytes, 0, self.layout.panel_bytes)
+        self.memory, self.data = memory, memory.data
+        cdef Py_ssize_t size = self.layout.panel_bytes
+        if self.columns % self.layout.width:
+            memset(self.data + self.columns // self.layout.width * size, 0, size)
 
     @property
     def format(self):
-        return FORMATS[self.layout.format]
+        return FORMAT_NAMES[self.layout.format]
 
     @property
     def row_unit(self):
@@ -86,16 +88,20 @@ cdef class Panels:
             raise ValueError("the array must be contiguous and writable")
         self.visit(row, column, out, READ)
 
+    cdef int check_part(self, Py_ssize_t row, Py_ssize_t column, object values) except -1:
+        cdef Py_ssize_t rows, columns, unit = self.row_unit
+        rows, columns = values.shape
+        if self.data == NULL or not (0 <= row <= self.layout.depth - rows and 0 <= column <= self.columns - columns):
+            raise ValueError("the part does not lie inside the matrix")
+        if row % unit or (rows % unit and row + rows < self.layout.depth):
+            raise ValueError("the part cuts through a block")
+        return 0
+
     cdef bint visit(self, Py_ssize_t row, Py_ssize_t column, object values, int action) except -1:
         cdef const Layout* layout = &self.layout
         cdef cnp.ndarray part = floats(values)
-        if part.ndim != 2 or not (
-            0 <= row <= layout.depth - part.shape[0] and 0 <= column <= self.columns - part.shape[1]
-        ):
-            raise ValueError("the part does not lie inside the matrix")
+        self.check_part(row, column, part)
         cdef Py_ssize_t rows = part.shape[0], stop = column + part.shape[1], start = column
-        if row % self.row_unit or (rows % self.row_unit and row + rows < layout.depth):
-            raise ValueError("the part cuts through a block")
         if part.strides[0] != 4 and part.strides[1] != 4:
             part = contiguous(part, 1)
         cdef Matrix piece, matrix = Matrix(<float*>part.data, part.strides[0] // 4, part.strides[1] // 4)

@@ -6,22 +6,31 @@ import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple, TypeAlias
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
-from kinference.cpu import halves
+from kinference.cpu import float_weights, halves, integer_weights
 from kinference.cpu.buffers import lasting_bytes
+from kinference.cpu.float_weights import (
+    HALVES,
+    Window,
+    exact_format,
+    read_floats,
+    read_part,
+    windows_for,
+    windows_of,
+)
+from kinference.cpu.integer_panels import IntegerPanels
 from kinference.cpu.layout import format_for
-from kinference.cpu.panels import Panels, packed_bytes
-from kinference.graph import StoredTensor, Value, Weight
+from kinference.cpu.panels import Panels
+from kinference.graph import QuantizedWeight, StoredTensor, Value, Weight
 
-_CHUNK_BYTES = 1 << 19  # read and packed while it is in L2
-_WINDOW_COLUMNS = 4096  # bounds a chunk that needs a whole block of rows
-_HALVES = ("bfloat16", "float16")
 
-Matrices: TypeAlias = tuple[Weight, ...]  # side by side
-Window: TypeAlias = tuple[range, range]  # rows and columns of a stored matrix
+class Matrices(NamedTuple):
+    weights: tuple[Weight, ...]  # side by side
+    exact: bool = False  # whether they are a model's own integers, and multiply bytes
 
 
 class NarrowTable(NamedTuple):
@@ -34,7 +43,7 @@ class WeightStore:
         self._precision = precision
         self._threads = threads
         self._packed: dict[Matrices, Panels] = {}
-        self._small: dict[tuple[tuple[int, ...], bytes], Weight] = {}
+        self._small: dict[tuple[tuple[int, ...], np.dtype, bytes], Weight] = {}
         self._tables: dict[Weight, Panels | None] = {}
         self._narrow_tables: dict[Weight, NarrowTable | None] = {}
         self._unrounded: set[StoredTensor] = set()
@@ -46,7 +55,7 @@ class WeightStore:
         import hashlib
 
         array = np.ascontiguousarray(value.array())
-        key = array.shape, hashlib.sha256(array.data).digest()
+        key = array.shape, array.dtype, hashlib.sha256(array.data).digest()
         return self._small.setdefault(key, Weight.of(StoredTensor.of(array)))
 
     def pack(self, wanted: Iterable[Matrices], unrounded: Collection[StoredTensor]) -> None:
@@ -56,30 +65,39 @@ class WeightStore:
         """
         self._unrounded.update(unrounded)
         new = [matrices for matrices in dict.fromkeys(wanted) if matrices not in self._packed]
-        shapes = [(matrices[0].shape[0], sum(weight.shape[1] for weight in matrices)) for matrices in new]
-        formats = [format_for(self._precision, *shape) for shape in shapes]
-
-        def try_halves(position: int) -> None:
-            formats[position] = _exact_format([weight.stored for weight in new[position]])
-
-        self._run([partial(try_halves, i) for i, format in enumerate(formats) if format == "float32"])
-        sizes = [packed_bytes(format, *shape) for format, shape in zip(formats, shapes)]
-        memory = np.split(lasting_bytes(sum(sizes)), np.cumsum(sizes))
-        packed = {
-            matrices: Panels(format, *shape, own)
-            for matrices, format, shape, own in zip(new, formats, shapes, memory)
-        }
+        planned: dict[Matrices, tuple[Panels, Sequence[Weight]]] = {}
+        self._run([partial(lambda each: planned.__setitem__(each, self._plan(each)), each) for each in new])
+        packed = {matrices: planned[matrices][0] for matrices in new}
+        sizes = [panels.nbytes for panels in packed.values()]
+        for panels, memory in zip(packed.values(), np.split(lasting_bytes(sum(sizes)), np.cumsum(sizes))):
+            panels.place(memory)
         for panels, successor in pairwise(packed.values()):
             panels.successor = successor
-        placed = [place for matrices, panels in packed.items() for place in _placed(matrices, panels)]
-        self._run([job for place in placed for job in _filling(*place)])
+        placed = [place for matrices in new for place in _placed(*planned[matrices])]
+        self._run([job for place in placed for job in _mover(place[1]).filling(*place)])
         for place in placed:
             self._move(*place)
         self._packed = {**self._packed, **packed}
 
+    def _plan(self, matrices: Matrices) -> tuple[Panels, Sequence[Weight]]:
+        """Panels in the best format, and the weights to fill them with."""
+        integers = [weight for weight in matrices.weights if isinstance(weight, QuantizedWeight)]
+        if len(integers) == len(matrices.weights) and (
+            own := integer_weights.panels_for(integers, matrices.exact)
+        ):
+            return own, integers
+        weights = [
+            Weight.of(StoredTensor.of(each.array())) if each in integers else each for each in matrices.weights
+        ]
+        shape = weights[0].shape[0], sum(weight.shape[1] for weight in weights)
+        if (format := format_for(self._precision, *shape)) == "float32":
+            format = exact_format([weight.stored for weight in weights])
+        return Panels(format, *shape), weights
+
     def _move(self, weight: Weight, panels: Panels, column: int) -> None:
-        if panels.format not in ("int16", "int8") or weight.stored not in self._unrounded:
-            weight.stored.move_to(partial(_unpack, weight, panels, column))
+        rounded = panels.format in ("int16", "int8") and not isinstance(panels, IntegerPanels)
+        if not (rounded and weight.stored in self._unrounded):
+            weight.stored.move_to(partial(_mover(panels).unpack, weight, panels, column))
 
     def panels(self, matrices: Matrices) -> Panels:
         return self._packed[matrices]
@@ -88,8 +106,10 @@ class WeightStore:
         """The panels whose columns are this table's rows, as a language model's head is to its embedding."""
         if table not in self._tables:
             self._tables[table] = None
-            for (head, *others), panels in self._packed.items():
-                if not others and head.shape == table.shape[::-1] and self._same(table, head, panels):
+            for ((head, *others), _), panels in self._packed.items():
+                if others or isinstance(head, QuantizedWeight):
+                    continue
+                if head.shape == table.shape[::-1] and self._same(table, head, panels):
                     self._tables[table] = panels
                     self._move(table.transpose(), panels, 0)
                     break
@@ -99,10 +119,10 @@ class WeightStore:
         """The table in 16 bits, if that loses nothing."""
         if table not in self._narrow_tables:
             stored, narrow = table.stored, None
-            if not table.transposed and (format := _exact_format([stored])) in _HALVES:
+            if not table.transposed and (format := exact_format([stored])) in HALVES:
                 bits = lasting_bytes(2 * stored.shape[0] * stored.shape[1]).view(np.uint16).reshape(stored.shape)
-                for rows, columns in _windows(stored):
-                    halves.narrow(format, _floats(stored, (rows, columns)), bits[rows.start : rows.stop])
+                for rows, columns in windows_of(stored):
+                    halves.narrow(format, read_floats(stored, (rows, columns)), bits[rows.start : rows.stop])
                 stored.move_to(lambda start, stop: halves.widen(format, bits[start:stop]).astype(stored.dtype))
                 narrow = NarrowTable(format, bits)
             self._narrow_tables[table] = narrow
@@ -112,15 +132,15 @@ class WeightStore:
         columns = table.transpose()
         if columns == head:
             return True
-        if panels.format in _HALVES and _exact_format([table.stored]) != panels.format:
+        if panels.format in HALVES and exact_format([table.stored]) != panels.format:
             return False
         different = threading.Event()
 
         def compare(window: Window) -> None:
-            if not different.is_set() and not panels.holds(*_part(columns, window)):
+            if not different.is_set() and not panels.holds(*read_part(columns, window)):
                 different.set()
 
-        self._run([partial(compare, window) for window in _windows_for(columns, panels)])
+        self._run([partial(compare, window) for window in windows_for(columns, panels)])
         return not different.is_set()
 
     def _run(self, jobs: Sequence[Callable[[], None]]) -> None:
@@ -145,79 +165,12 @@ class WeightStore:
             raise failures[0]
 
 
-def _placed(matrices: Matrices, panels: Panels) -> Iterator[tuple[Weight, Panels, int]]:
+def _placed(panels: Panels, weights: Sequence[Weight]) -> Iterator[tuple[Weight, Panels, int]]:
     column = 0
-    for weight in matrices:
+    for weight in weights:
         yield weight, panels, column
         column += weight.shape[1]
 
 
-def _windows(stored: StoredTensor, row_unit: int = 16, most_columns: int | None = None) -> list[Window]:
-    height, length = stored.shape
-    width = min(length, most_columns or length)
-    step = max(_CHUNK_BYTES // (4 * width) // row_unit, 1) * row_unit
-    return [
-        (range(row, min(row + step, height)), range(column, min(column + width, length)))
-        for row in range(0, height, step)
-        for column in range(0, length, width)
-    ]
-
-
-def _windows_for(weight: Weight, panels: Panels) -> list[Window]:
-    if weight.transposed or panels.row_unit == 1:
-        return _windows(weight.stored)
-    return _windows(weight.stored, panels.row_unit, _WINDOW_COLUMNS)
-
-
-def _floats(stored: StoredTensor, window: Window) -> np.ndarray:
-    values = stored.read_window(*window)
-    if values.dtype.itemsize == 2 and values.dtype.name in _HALVES:
-        return halves.widen(values.dtype.name, values.view(np.uint16))
-    return values.astype(np.float32, copy=False)
-
-
-def _exact_format(tensors: Sequence[StoredTensor]) -> str:
-    """The narrowest floats that hold all of these. Most tensors show in their first row that they need 32 bits."""
-
-    def fits(stored: StoredTensor, format: str) -> bool:
-        if stored.dtype.itemsize == 2 and stored.dtype.name == format:
-            return True
-        return halves.narrow(format, _floats(stored, (range(1), range(stored.shape[1])))) and all(
-            halves.narrow(format, _floats(stored, window)) for window in _windows(stored)
-        )
-
-    return next((format for format in _HALVES if all(fits(stored, format) for stored in tensors)), "float32")
-
-
-def _part(weight: Weight, window: Window) -> tuple[int, int, np.ndarray]:
-    """A stored window as a part of the weight: its first row, its first column and its values."""
-    (rows, columns), values = window, _floats(weight.stored, window)
-    return (columns.start, rows.start, values.T) if weight.transposed else (rows.start, columns.start, values)
-
-
-def _filling(weight: Weight, panels: Panels, column: int) -> list[Callable[[], None]]:
-    def fill(windows: list[Window]) -> None:
-        for window in windows:
-            row, offset, values = _part(weight, window)
-            panels.fill(row, column + offset, values)
-
-    windows = _windows_for(weight, panels)
-    # Threads that touch the same new pages wait for each other, so only columns are shared out.
-    if weight.transposed:
-        return [partial(fill, windows[start : start + 16]) for start in range(0, len(windows), 16)]
-    starts = dict.fromkeys(columns.start for _, columns in windows)
-    return [partial(fill, [window for window in windows if window[1].start == start]) for start in starts]
-
-
-def _unpack(weight: Weight, panels: Panels, column: int, start: int, stop: int) -> np.ndarray:
-    depth, columns = weight.shape
-    if weight.transposed:
-        rows = np.empty((stop - start, depth), np.float32)
-        panels.read(0, column + start, rows.T)
-    else:
-        unit = panels.row_unit
-        first, last = start - start % unit, min(stop + -stop % unit, depth)
-        rows = np.empty((last - first, columns), np.float32)
-        panels.read(first, column, rows)
-        rows = rows[start - first : stop - first]
-    return rows.astype(weight.stored.dtype, copy=False)
+def _mover(panels: Panels) -> ModuleType:
+    return integer_weights if isinstance(panels, IntegerPanels) else float_weights

@@ -1,0 +1,9 @@
+import numpy as np
+
+from kinference.cpu.panels import Panels
+
+def exact_format() -> str: ...
+
+class IntegerPanels(Panels):
+    def __init__(self, format: str, depth: int, columns: int, block: int) -> None: ...
+    def set_grid(self, column: int, scales: np.ndarray, zeros: np.ndarray, is_signed: bool) -> None: ...

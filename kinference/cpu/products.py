@@ -1,0 +1,80 @@
+"""Which nodes multiply by packed weights, and what they read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from kinference.cpu.integer_weights import multiplies_exactly
+from kinference.cpu.weights import Matrices, WeightStore
+from kinference.execution.registry import definition_of
+from kinference.graph import FUSED, Graph, Grid, Node, QuantizedWeight, Value
+from kinference.optimize.inference import is_built_in
+
+BYTES = (np.int8, np.uint8)
+
+
+class Product(NamedTuple):
+    matrices: Matrices
+    left: Sequence[Value | None]  # floats, or bytes with their scale and zero point
+
+
+def find_products(graph: Graph, store: WeightStore) -> dict[Node, Product]:
+    """In the order in which they run."""
+    products = {}
+    for each in graph.graphs():
+        dequantized = {node.outputs[0]: node for node in each.nodes if dequantizes_bytes(node)}
+        for node in each.nodes:
+            if (node.domain, node.op) == (FUSED, "Linear"):
+                products[node] = _linear(node, dequantized.get(node.inputs[0]), store)  # type: ignore[arg-type]
+            elif _is_standard(node, "MatMulInteger") and (product := _integer_product(node, store)):
+                products[node] = product
+    return products
+
+
+def has_one_grid(scale: Value | None, zero: Value | None) -> bool:
+    """Whether one float32 scale and at most one zero point serve a whole tensor."""
+    return scale is not None and scale.dtype == np.float32 and _is_single(scale) and _is_single(zero)
+
+
+def dequantizes_bytes(node: Node) -> bool:
+    if not _is_standard(node, "DequantizeLinear"):
+        return False
+    x, scale, zero = [*node.inputs, None][:3]
+    return bool(x and x.dtype in BYTES and node.outputs[0].dtype == np.float32 and has_one_grid(scale, zero))
+
+
+def _is_standard(node: Node, op: str) -> bool:
+    return (node.domain, node.op) == ("", op) and is_built_in(definition_of(node))
+
+
+def _is_single(value: Value | None) -> bool:
+    return value is None or value.shape in ((), (1,))
+
+
+def _linear(node: Node, source: Node | None, store: WeightStore) -> Product:
+    weights = tuple(
+        store.weight(value) for value in node.inputs[2 : 2 + node.attributes.get("weights", 1)] if value
+    )
+    if source and all(isinstance(weight, QuantizedWeight) and multiplies_exactly(weight) for weight in weights):
+        return Product(Matrices(weights, exact=True), [*source.inputs, None][:3])
+    return Product(Matrices(weights), node.inputs[:1])
+
+
+def _integer_product(node: Node, store: WeightStore) -> Product | None:
+    a, b, a_zero, b_zero = [*node.inputs, None, None][:4]
+    if not (a and b and a.dtype in BYTES and b.dtype in BYTES and _is_single(a_zero)):
+        return None
+    if b.constant is None or b.rank != 2 or 0 in b.constant.shape or (b_zero and b_zero.constant is None):
+        return None
+    (depth, columns), plain = b.constant.shape, store.weight(b)
+    zeros = np.zeros((), np.float32) if b_zero is None else b_zero.array().astype(np.float32)
+    if zeros.shape not in ((), (1,), (columns,)):
+        return None
+    grid = Grid(np.ones((1, columns), np.float32), np.resize(zeros, (1, columns)), (depth, 1))
+    weight = QuantizedWeight(
+        plain.stored, np.dtype(np.float32), plain.transposed, grid=grid.transpose() if plain.transposed else grid
+    )
+    return Product(Matrices((weight,), exact=True), [a, None, a_zero]) if multiplies_exactly(weight) else None
