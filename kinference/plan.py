@@ -61,6 +61,7 @@ class Plan:
         graph.inputs.append(feed_sizes)
         factory.prepare(graph)
         self._program = Program(graph, factory)
+        factory.finish()
         self._narrowed: dict[tuple[int, ...], Program] = {}
 
     def _dim(self, info: ValueInfo, position: int, axis: int) -> Dim:

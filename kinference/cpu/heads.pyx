@@ -9,7 +9,7 @@ from libc.string cimport memset
 
 from kinference.cpu.blocks cimport (
     BLOCK, FLOAT32, INT16, Quantizing, Scores, Tile, even_length, ki_flush_denormals, ki_restore_float_mode,
-    pieces, prefetch_rows,
+    pieces, prefetch_rows, round_up,
 )
 from kinference.cpu.layout cimport Matrix, offset, pack_block, plan_layout
 from kinference.cpu.rows cimport exponentiate, multiply_row
@@ -29,6 +29,7 @@ cdef struct Head:
     Py_ssize_t value_stride
     Layout value_layout  # in int16, of the keys from `first_key` on
     Py_ssize_t first_key
+    float* peaks  # by which those values were divided
     float* scores
     float* words  # the left operand of a tile in int16
 
@@ -77,17 +78,36 @@ cdef void pack_values(const Job* job, Head* head, Span span, float* values) noex
     head.values, head.value_stride = values, job.value_stride
 
 
+cdef float level(const Job* job, float* out, const float* row) noexcept nogil:
+    """Divide a row of values by its peak, and return that. It is infinite if the row is not finite."""
+    cdef float limits[2]
+    limits[0] = limits[1] = 0
+    job.kernels.extend_range(limits, row, job.v.shape[3])
+    cdef float peak = max(-limits[0], limits[1])
+    if 1e-37 < peak < INFINITY:
+        job.kernels.normalize(out, row, 0, 1 / peak, NULL, NULL, job.v.shape[3])
+    else:
+        clear(out, 0, job.v.shape[3])
+    return peak
+
+
 cdef void quantize_values(const Job* job, Head* head, char* panels) noexcept nogil:
-    # Values share scales, so the span is the whole head's however its queries are shared out.
-    cdef Span span = joint_span(job, head, 0, job.queries, 1)
+    """Keys share their columns' scales, so each is levelled first: one that a query ignores costs it nothing."""
+    cdef Span span = joint_span(job, head, 0, job.queries, 1)  # the same however the queries are shared out
     cdef Layout layout = plan_layout(job.kernels, INT16, span.stop - span.start)
-    cdef Py_ssize_t at, column, size = job.v.shape[3]
+    cdef Py_ssize_t at, key, rows, column, size = job.v.shape[3]
+    head.peaks = <float*>(panels + pieces(size, layout.width) * layout.panel_bytes)
+    cdef float* levelled = head.peaks + round_up(layout.depth, 16)
     for at from 0 <= at < layout.depth by layout.block:
+        rows = min(layout.block, layout.depth - at)
+        for key in range(rows):
+            head.peaks[at + key] = level(
+                job, levelled + key * job.value_stride, head.values + (span.start + at + key) * head.value_stride
+            )
         for column from 0 <= column < size by layout.width:
             pack_block(
                 &layout, panels + column // layout.width * layout.panel_bytes + offset(&layout, at), 0,
-                Matrix(<float*>head.values + (span.start + at) * head.value_stride + column, head.value_stride, 1),
-                min(layout.block, layout.depth - at), min(layout.width, size - column),
+                Matrix(levelled + column, job.value_stride, 1), rows, min(layout.width, size - column),
             )
     head.values, head.value_layout, head.first_key = <float*>panels, layout, span.start
 
@@ -165,10 +185,14 @@ cdef void mix_in_int16(const Job* job, const Head* head, float* out, int rows, S
     cdef Py_ssize_t at, row, column, size = job.v.shape[3], begin = max(span.start, head.first_key)
     cdef Py_ssize_t start = begin - (begin - head.first_key) % layout.block
     cdef Tile tile
+    cdef float* weights
     for row in range(rows):
         clear(head.scores + row * job.score_stride, start, span.start)
     for at from start <= at < span.stop by layout.block:
         begin_tile(&tile, head.scores + at, job.score_stride, rows, min(span.stop - at, layout.block))
+        for row in range(rows):
+            weights = head.scores + row * job.score_stride + at
+            job.kernels.normalize(weights, weights, 0, 1, head.peaks + at - head.first_key, NULL, tile.steps)
         quantize_left(job, head, &tile)
         tile.b = <const char*>head.values + offset(layout, at - head.first_key)
         tile.b_stride, tile.c_stride, tile.accumulate = layout.row_bytes, job.out.strides[2], at > start
@@ -249,7 +273,9 @@ cdef void attend(const void* data, Py_ssize_t index, char* scratch) noexcept nog
         score(job, &head, first, stop - first, span)
         weigh(job, &head, first, stop - first, span, sums)
         if integers:
+            ki_restore_float_mode(mode)  # products of scales may be subnormal
             mix_in_int16(job, &head, out, stop - first, span)
+            ki_flush_denormals()
         else:
             mix(job, &head, out, stop - first, span)
         divide(job, out, stop - first, sums)
@@ -264,5 +290,6 @@ cdef Py_ssize_t scratch_bytes(const Job* job) noexcept nogil:
     cdef Py_ssize_t panels, size = 4 * MOST_TILE_ROWS * (WORD_STRIDE + job.score_stride) + packed_key_bytes(job)
     if job.key_layout.format == INT16:
         panels = pieces(job.v.shape[3], job.key_layout.width)
+        size += 4 * (round_up(job.keys, 16) + min(job.keys, BLOCK) * job.value_stride)
         return size + panels * plan_layout(job.kernels, INT16, job.keys).panel_bytes
     return size + (4 * job.keys * job.value_stride if job.packs_values else 0)

@@ -31,14 +31,11 @@ class CPUOperatorFactory(OperatorFactory):
 
     def prepare(self, graph: Graph) -> None:
         products = find_products(graph, self.weights)
-        others = [node for node in graph.walk() if node.op not in ("Linear", "Gather")]
-        read_whole = [*(value for node in others for value in node.inputs), *graph.outputs]
-        constants = [value.constant for value in read_whole if value is not None]
-        self.weights.pack(
-            (product.matrices for product in products.values()),
-            {each.stored for each in constants if isinstance(each, Weight)},
-        )
+        self.weights.pack(product.matrices for product in products.values())
         self.products.update(products)
+
+    def finish(self) -> None:
+        self.weights.settle()
 
     def native(self, node: Node) -> Operator | None:
         bind = _BINDERS.get((node.domain, node.op))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 from types import ModuleType
@@ -46,7 +46,7 @@ class WeightStore:
         self._small: dict[tuple[tuple[int, ...], np.dtype, bytes], Weight] = {}
         self._tables: dict[Weight, Panels | None] = {}
         self._narrow_tables: dict[Weight, NarrowTable | None] = {}
-        self._unrounded: set[StoredTensor] = set()
+        self._rounded: list[tuple[Weight, Panels, int]] = []
 
     def weight(self, value: Value) -> Weight:
         """A constant as a Weight that is the same in every plan of the model."""
@@ -58,12 +58,8 @@ class WeightStore:
         key = array.shape, array.dtype, hashlib.sha256(array.data).digest()
         return self._small.setdefault(key, Weight.of(StoredTensor.of(array)))
 
-    def pack(self, wanted: Iterable[Matrices], unrounded: Collection[StoredTensor]) -> None:
-        """Pack those that are not packed yet, into one stretch of memory in the order of their use.
-
-        The `unrounded` tensors have other readers, which must not get them back from integers.
-        """
-        self._unrounded.update(unrounded)
+    def pack(self, wanted: Iterable[Matrices]) -> None:
+        """Pack those that are not packed yet, into one stretch of memory in the order of their use."""
         new = [matrices for matrices in dict.fromkeys(wanted) if matrices not in self._packed]
         planned: dict[Matrices, tuple[Panels, Sequence[Weight]]] = {}
         self._run([partial(lambda each: planned.__setitem__(each, self._plan(each)), each) for each in new])
@@ -95,9 +91,17 @@ class WeightStore:
         return Panels(format, *shape), weights
 
     def _move(self, weight: Weight, panels: Panels, column: int) -> None:
-        rounded = panels.format in ("int16", "int8") and not isinstance(panels, IntegerPanels)
-        if not (rounded and weight.stored in self._unrounded):
+        if panels.format in ("int16", "int8") and not isinstance(panels, IntegerPanels):
+            self._rounded.append((weight, panels, column))
+        else:
             weight.stored.move_to(partial(_mover(panels).unpack, weight, panels, column))
+
+    def settle(self) -> None:
+        """Let rounded panels stand for their weights too, except those that another reader has wanted exactly."""
+        rounded, self._rounded = self._rounded, []
+        for weight, panels, column in rounded:
+            if not weight.stored.kept:
+                weight.stored.move_to(partial(float_weights.unpack, weight, panels, column))
 
     def panels(self, matrices: Matrices) -> Panels:
         return self._packed[matrices]
@@ -124,6 +128,7 @@ class WeightStore:
                 for rows, columns in windows_of(stored):
                     halves.narrow(format, read_floats(stored, (rows, columns)), bits[rows.start : rows.stop])
                 stored.move_to(lambda start, stop: halves.widen(format, bits[start:stop]).astype(stored.dtype))
+                stored.kept = True
                 narrow = NarrowTable(format, bits)
             self._narrow_tables[table] = narrow
         return self._narrow_tables[table]

@@ -36,6 +36,9 @@ class OperatorFactory:
     def prepare(self, graph: Graph) -> None:
         """See a whole graph before its nodes are bound."""
 
+    def finish(self) -> None:
+        """Called when the graphs that were prepared are bound."""
+
     def create(self, node: Node) -> Operator:
         return self.native(node) or self.portable(node)
 

@@ -29,6 +29,7 @@ class StoredTensor:
         self.dtype = dtype
         self.read_rows = read_rows
         self.in_file = in_file
+        self.kept = False  # whether anything has read it as it is, and so may want it again exactly
         self._read_elements = read_elements  # a range of the flattened tensor, while it is in its file
 
     @staticmethod
@@ -57,6 +58,7 @@ class StoredTensor:
         """The whole tensor, read-only, held in memory from now on."""
         array = self.read()
         self.move_to(_rows_of(array))
+        self.kept = True
         return self.read()
 
 
