@@ -4,7 +4,7 @@ static void round_to_bytes(uint8_t *out, const float *x, float scale, int zero, 
     const vf low = vf_set(lowest - zero), high = vf_set(lowest + 255 - zero);
     EACH_VECTOR(count, {
         uint8_t bytes[LANES];
-        vf clamped = vf_min(high, vf_max(low, vf_read(x + i, n) / scale));
+        vf ratio = vf_read(x + i, n) / scale, clamped = vf_select(ratio > low, vf_min(high, ratio), low);
         vu_store_bytes(bytes, (vu)(clamped + ROUNDER) + zero);
         memcpy(out + i, bytes, n);
     });

@@ -109,7 +109,7 @@ typedef struct {
     /* Undoes quantize_int8's rotation, on a multiple of 64 elements. */
     void (*rotate_back)(float *x, int count);
 
-    /* out = saturate(round(x / scale) + zero), as bytes from `lowest` to lowest + 255 */
+    /* out = saturate(round(x / scale) + zero), as bytes from `lowest` to lowest + 255. NaN is lowest. */
     void (*round_to_bytes)(uint8_t *out, const float *x, float scale, int zero, int lowest, int count);
     /* Rows of a panel as floats, from a block that holds a row of scales, a row of zeros, and then words of
      * unsigned integers of 4 or 8 bits. */

@@ -176,7 +176,7 @@ cdef class Attention:
         job.packs_keys = job.queries >= PACK_FROM_QUERIES
         job.packs_values = job.tiles > 1 or job.value_stride != job.v.shape[3]
         cdef bint integers = self.may_quantize and job.kernels.fast_int16
-        integers = integers and INT16_FROM_SIZE <= job.k.shape[3] <= BLOCK and job.v.shape[3] <= BLOCK
+        integers = integers and INT16_FROM_SIZE <= job.k.shape[3] <= BLOCK
         integers = integers and job.queries >= INT16_FROM_QUERIES and job.keys >= INT16_FROM_KEYS
         job.key_layout = plan_layout(job.kernels, INT16 if integers else FLOAT32, job.k.shape[3])
         return True

@@ -80,14 +80,17 @@ cdef void pack_values(const Job* job, Head* head, Span span, float* values) noex
 
 cdef float level(const Job* job, float* out, const float* row) noexcept nogil:
     """Divide a row of values by its peak, and return that. It is infinite if the row is not finite."""
+    cdef Py_ssize_t at, size = job.v.shape[3]
     cdef float limits[2]
     limits[0] = limits[1] = 0
-    job.kernels.extend_range(limits, row, job.v.shape[3])
+    for at from 0 <= at < size by BLOCK:
+        job.kernels.extend_range(limits, row + at, min(size - at, BLOCK))
     cdef float peak = max(-limits[0], limits[1])
     if 1e-37 < peak < INFINITY:
-        job.kernels.normalize(out, row, 0, 1 / peak, NULL, NULL, job.v.shape[3])
+        for at from 0 <= at < size by BLOCK:
+            job.kernels.normalize(out + at, row + at, 0, 1 / peak, NULL, NULL, min(size - at, BLOCK))
     else:
-        clear(out, 0, job.v.shape[3])
+        clear(out, 0, size)
     return peak
 
 

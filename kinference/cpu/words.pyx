@@ -1,10 +1,13 @@
 """The left operand of an integer product: rows of words, each followed by its blocks' scales."""
 
+cimport numpy as cnp
 from libc.stdint cimport int16_t, int32_t, uint8_t, uint32_t
 
 from kinference.cpu.blocks cimport INT8, Quantizing, pieces, round_up
 from kinference.cpu.buffers cimport borrow
 from kinference.cpu.runtime cimport parallel_for
+
+cnp.import_array()
 
 cdef enum:
     QUANTIZED_ROWS = 4  # by one task
