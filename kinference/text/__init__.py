@@ -1,0 +1,1 @@
+"""Text completion and translation on unmodified exports."""
