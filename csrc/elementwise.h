@@ -25,3 +25,11 @@ KI_UNARY_OPERATIONS(UNARY)
 KI_BINARY_OPERATIONS(BINARY)
 
 static const ki_operation operations[] = {KI_UNARY_OPERATIONS(ENTRY) KI_BINARY_OPERATIONS(ENTRY){NULL, NULL}};
+
+static void rotate_halves(float *out, const float *x, const float *cos, const float *sin, int half) {
+    EACH_VECTOR(half, {
+        vf low = vf_read(x + i, n), high = vf_read(x + half + i, n);
+        vf_write(out + i, low * vf_read(cos + i, n) - high * vf_read(sin + i, n), n);
+        vf_write(out + half + i, high * vf_read(cos + half + i, n) + low * vf_read(sin + half + i, n), n);
+    });
+}

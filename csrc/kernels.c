@@ -19,6 +19,7 @@
 #include "products.h"
 #include "quantize.h"
 #include "reductions.h"
+#include "slots.h"
 
 const ki_kernels KI_TABLE = {
     .lanes = LANES,
@@ -34,6 +35,9 @@ const ki_kernels KI_TABLE = {
     .byte_offset = BYTE_OFFSET,
 #endif
     .dots = dots,
+    .score_slots = score_slots,
+    .mix_slots = mix_slots,
+    .rotate_halves = rotate_halves,
     .copy = copy,
     .transpose = transpose,
     .widen = widen,

@@ -69,6 +69,15 @@ typedef struct {
     int visible; /* row i is -infinity from column visible + i on */
 } ki_scores;
 
+/* Rows of `size` floats in a paged cache. A slot's row is at slot / KI_PAGE * page_stride + slot % KI_PAGE * size. */
+#define KI_PAGE 16
+typedef struct {
+    const float *data;
+    const int32_t *slots;
+    ptrdiff_t page_stride;
+    int size, count;
+} ki_slots;
+
 /* The operations of the block interpreter, as X(ONNX name, vector function). */
 #define KI_UNARY_OPERATIONS(X)                                                                              \
     X(Neg, vf_neg) X(Abs, vf_abs) X(Relu, vf_relu) X(Sqrt, vf_sqrt) X(Reciprocal, vf_reciprocal)            \
@@ -94,6 +103,13 @@ typedef struct {
     /* out[i] = x . rows[i], added to out[i] if accumulate */
     void (*dots)(float *out, const float *x, const float *rows, ptrdiff_t stride, int count, int depth,
                  int accumulate);
+
+    /* out[i] = x . keys[i]. Meanwhile the same slots of `values` are prefetched. */
+    void (*score_slots)(float *out, const float *x, const ki_slots *keys, const ki_slots *values);
+    /* out = factor * the sum of weights[i] * values[i], added to out if accumulate */
+    void (*mix_slots)(float *out, const float *weights, float factor, const ki_slots *values, int accumulate);
+    /* out = x * cos + (-x's second half, x's first half) * sin, on 2 * half elements */
+    void (*rotate_halves)(float *out, const float *x, const float *cos, const float *sin, int half);
 
     /* Both read rows x columns. */
     void (*copy)(float *out, ptrdiff_t out_stride, const float *x, ptrdiff_t stride, int rows, int columns);

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import kinference.ops  # noqa: F401
 from kinference.errors import InputError, UnsupportedError
@@ -15,6 +15,9 @@ from kinference.graph.signature import ValueInfo
 from kinference.loading import ModelSource, read_model
 from kinference.model import Model
 from kinference.options import checked_precision, checked_threads
+
+if TYPE_CHECKING:
+    from kinference.cpu.operators import CPUOperatorFactory
 
 
 class InferenceEngine(ABC):
@@ -49,7 +52,7 @@ class InferenceEngine(ABC):
 class CPUEngine(InferenceEngine):
     """Fused operators on native kernels."""
 
-    def create_factory(self) -> OperatorFactory:
+    def create_factory(self) -> CPUOperatorFactory:
         from kinference.cpu.operators import CPUOperatorFactory
 
         return CPUOperatorFactory(self.precision, self.threads)

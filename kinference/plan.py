@@ -46,7 +46,7 @@ class Plan:
         fed = premises.fed
         graph = file.graph(fed)
         self._apart = {(position, axis): other for position, axis, other in premises.apart}
-        self.operator_counts = _checked_operators(graph)
+        self.operator_counts = checked_operators(graph)
         self._facts = Facts(premises.assuming)
         self._names: list[str] = []
         self._sources: list[tuple[int, int]] = []  # the input and axis that give each symbol its size
@@ -139,7 +139,7 @@ class Plan:
         return f"{value.dtype}[{', '.join(dims)}]"
 
 
-def _checked_operators(graph: Graph) -> dict[str, int]:
+def checked_operators(graph: Graph) -> dict[str, int]:
     """How often each operator occurs. Names all that are unsupported at once."""
     counts: dict[str, int] = {}
     defined, unsupported = [], set()

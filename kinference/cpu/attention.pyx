@@ -1,28 +1,21 @@
 """Attention: checks the shapes, reads the mask, and shares the heads out as the tasks of heads.pyx.
 
-The mask's values give each query a span of keys outside which its weights are zero. With very few queries,
-packing does not pay and keys are read where they lie. With many, and a precision that allows it, both products
-are in int16.
+The mask's values give each query a span of keys outside which its weights are zero.
 """
 
 cimport cython
 cimport numpy as cnp
 from libc.math cimport INFINITY
 
-from kinference.cpu.blocks cimport BLOCK, FLOAT32, INT16, Kernels, pieces, round_up
+from kinference.cpu.blocks cimport BLOCK, Kernels, pieces
 from kinference.cpu.buffers cimport Buffer, borrow, new_floats
-from kinference.cpu.heads cimport Heads, Job, Span, attend, row_of, scratch_bytes
-from kinference.cpu.layout cimport plan_layout
+from kinference.cpu.heads cimport Heads, Job, Span, attend, plan_tiles, row_of, scratch_bytes
 from kinference.cpu.movement cimport float_rows
 from kinference.cpu.runtime cimport active_kernels, parallel_for, team_size
 
 cnp.import_array()
 
 cdef enum:
-    PACK_FROM_QUERIES = 3
-    INT16_FROM_QUERIES = 96
-    INT16_FROM_KEYS = 112
-    INT16_FROM_SIZE = 48
     SPANS_A_TASK = 32
 
 # A key whose mask is this far below the best of its row has weight zero for any score below 1e19.
@@ -170,13 +163,5 @@ cdef class Attention:
         job.scale, job.zero_if_empty, job.zero_if_nan = self.scale, self.zero_if_empty, self.zero_if_nan
         job.causal_reach = job.keys if not self.causal else job.keys - job.queries + 1 if self.causal_at_end else 1
         job.span_rows = job.queries if self.causal else job.mask.shape[2]
-        job.tiles = pieces(job.queries, job.kernels.tile_rows)
-        job.score_stride = round_up(job.keys, 32) + 16  # an odd number of cache lines, so rows use different sets
-        job.value_stride = round_up(job.v.shape[3], job.kernels.lanes)
-        job.packs_keys = job.queries >= PACK_FROM_QUERIES
-        job.packs_values = job.tiles > 1 or job.value_stride != job.v.shape[3]
-        cdef bint integers = self.may_quantize and job.kernels.fast_int16
-        integers = integers and INT16_FROM_SIZE <= job.k.shape[3] <= BLOCK
-        integers = integers and job.queries >= INT16_FROM_QUERIES and job.keys >= INT16_FROM_KEYS
-        job.key_layout = plan_layout(job.kernels, INT16 if integers else FLOAT32, job.k.shape[3])
+        plan_tiles(job, self.may_quantize)
         return True

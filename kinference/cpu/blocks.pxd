@@ -8,6 +8,7 @@ cdef extern from "kernels.h" nogil:
     enum:
         BLOCK "KI_BLOCK"
         BAND "KI_BAND"
+        PAGE "KI_PAGE"
         MOST_INSTRUCTION_SETS "KI_MOST_INSTRUCTION_SETS"
 
     enum:
@@ -51,6 +52,12 @@ cdef extern from "kernels.h" nogil:
         float factor
         int rows, columns, visible
 
+    ctypedef struct Slots "ki_slots":
+        const float* data
+        const int32_t* slots
+        ptrdiff_t page_stride
+        int size, count
+
     ctypedef struct Block "ki_block":
         float* data
         ptrdiff_t stride
@@ -66,6 +73,9 @@ cdef extern from "kernels.h" nogil:
         int lanes, tile_rows, tile_columns, fast_int16, byte_offset
         Multiply multiply[FORMATS]
         void (*dots)(float*, const float*, const float*, ptrdiff_t, int, int, int) noexcept nogil
+        void (*score_slots)(float*, const float*, const Slots*, const Slots*) noexcept nogil
+        void (*mix_slots)(float*, const float*, float, const Slots*, int) noexcept nogil
+        void (*rotate_halves)(float*, const float*, const float*, const float*, int) noexcept nogil
         void (*copy)(float*, ptrdiff_t, const float*, ptrdiff_t, int, int) noexcept nogil
         void (*transpose)(float*, ptrdiff_t, const float*, ptrdiff_t, int, int) noexcept nogil
         void (*widen)(float*, const uint16_t*, int, int) noexcept nogil

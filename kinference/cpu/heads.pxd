@@ -32,3 +32,4 @@ cdef inline float* row_of(const Heads* x, Py_ssize_t batch, Py_ssize_t head, Py_
 
 cdef void attend(const void* data, Py_ssize_t index, char* scratch) noexcept nogil
 cdef Py_ssize_t scratch_bytes(const Job* job) noexcept nogil
+cdef void plan_tiles(Job* job, bint may_quantize) noexcept nogil

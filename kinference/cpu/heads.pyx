@@ -2,6 +2,8 @@
 
 The task packs the head's keys and values once. Each tile then makes its own few rows of scores, their softmax
 and its result, so no full score matrix exists. Keys outside the spans of a tile's queries are never multiplied.
+With very few queries, packing does not pay and keys are read where they lie. With many, and a precision that
+allows it, both products are in int16.
 """
 
 from libc.math cimport INFINITY
@@ -15,6 +17,10 @@ from kinference.cpu.layout cimport Matrix, offset, pack_block, plan_layout
 from kinference.cpu.rows cimport exponentiate, multiply_row
 
 cdef enum:
+    PACK_FROM_QUERIES = 3
+    INT16_FROM_QUERIES = 96
+    INT16_FROM_KEYS = 112
+    INT16_FROM_SIZE = 48
     MOST_TILE_ROWS = 8
     WORD_STRIDE = (BLOCK >> 1) + 16  # a block of int16 and, in the last word, its scale
 
@@ -283,6 +289,18 @@ cdef void attend(const void* data, Py_ssize_t index, char* scratch) noexcept nog
             mix(job, &head, out, stop - first, span)
         divide(job, out, stop - first, sums)
     ki_restore_float_mode(mode)
+
+
+cdef void plan_tiles(Job* job, bint may_quantize) noexcept nogil:
+    """Fill in how the tasks work, given the kernels, the operands and the counts of queries and keys."""
+    job.tiles = pieces(job.queries, job.kernels.tile_rows)
+    job.score_stride = round_up(job.keys, 32) + 16  # an odd number of cache lines, so rows use different sets
+    job.value_stride = round_up(job.v.shape[3], job.kernels.lanes)
+    job.packs_keys = job.queries >= PACK_FROM_QUERIES
+    job.packs_values = job.tiles > 1 or job.value_stride != job.v.shape[3]
+    cdef bint integers = may_quantize and job.kernels.fast_int16 and INT16_FROM_SIZE <= job.k.shape[3] <= BLOCK
+    integers = integers and job.queries >= INT16_FROM_QUERIES and job.keys >= INT16_FROM_KEYS
+    job.key_layout = plan_layout(job.kernels, INT16 if integers else FLOAT32, job.k.shape[3])
 
 
 cdef inline Py_ssize_t packed_key_bytes(const Job* job) noexcept nogil:

@@ -16,6 +16,7 @@ from kinference.cpu.elementwise import BlockProgram
 from kinference.cpu.linear import IntegerLinear, Linear
 from kinference.cpu.matmul import matmul
 from kinference.cpu.products import BYTES, Product, dequantizes_bytes, find_products, has_one_grid
+from kinference.cpu.rotary import rotate
 from kinference.cpu.weights import WeightStore
 from kinference.execution import Operator, OperatorFactory
 from kinference.execution.registry import definition_of
@@ -114,6 +115,10 @@ def _norm(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -> O
     return Operator(rows.Norm(options["epsilon"], options["centered"], factory.threads), node.inputs, "row norm")
 
 
+def _rotary(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -> Operator:
+    return Operator(partial(rotate, options["heads"], factory.threads), node.inputs, "rotary")
+
+
 def _softmax(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -> Operator | None:
     (x,) = node.inputs
     if x is None or not _float32(x) or options["axis"] not in (-1, (x.rank or 0) - 1):
@@ -175,6 +180,7 @@ def _reshape(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -
 _BINDERS: dict[tuple[str, str], Callable[[CPUOperatorFactory, Node, dict[str, Any]], Operator | None]] = {
     (FUSED, "Linear"): _linear,
     (FUSED, "Attention"): _attention,
+    (FUSED, "Rotary"): _rotary,
     (FUSED, "Norm"): _norm,
     (FUSED, "Elementwise"): _elementwise,
     ("", "MatMul"): _matmul,

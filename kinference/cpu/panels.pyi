@@ -1,6 +1,7 @@
 import numpy as np
 
 class Panels:
+    depth: int
     columns: int
     format: str
     nbytes: int

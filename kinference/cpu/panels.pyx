@@ -67,6 +67,10 @@ cdef class Panels:
             memset(self.data + self.columns // self.layout.width * size, 0, size)
 
     @property
+    def depth(self):
+        return self.layout.depth
+
+    @property
     def format(self):
         return FORMAT_NAMES[self.layout.format]
 

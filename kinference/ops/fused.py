@@ -132,6 +132,17 @@ def merge_heads(x: Array) -> Array:
     return x.transpose(0, 2, 1, 3).reshape(batch, tokens, heads * size)
 
 
+@operator("Rotary", domain=FUSED, shape=_like_first)
+def rotate(xp: Any, x: Array, cos: Array, sin: Array, *, heads: int) -> Array:
+    """Rotary embedding of [batch, tokens, heads * size], by angles of [batch or 1, 1, tokens or 1, size].
+
+    Each element of a head's first half turns with the like one of its second.
+    """
+    by_head = split_heads(x, heads)
+    low, high = xp.split(by_head, 2, axis=-1)
+    return merge_heads(by_head * cos + xp.concatenate([-high, low], axis=-1) * sin)
+
+
 def attention_weights(xp: Any, scores: Array, masked_rows: MaskedRows) -> Array:
     """The softmax of scores that already include their mask."""
     weights = softmax(xp, scores, axis=-1)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from kinference.graph import Facts, Graph, Value
 from kinference.graph.signature import ValueInfo
-from kinference.optimize import activations, attention, canonical, linear, lowering, norms, quantized
+from kinference.optimize import activations, attention, canonical, linear, lowering, norms, quantized, rotary
 from kinference.optimize.chains import fuse_chains
 from kinference.optimize.exactness import hides_a_target_type
 from kinference.optimize.half import widen_halves
@@ -23,7 +23,7 @@ _FIRST_RULES = [
     *activations.RULES,
     *linear.MAKING_RULES,
 ]
-_SECOND_RULES = [*canonical.RULES, *linear.GROWING_RULES, *attention.RULES]
+_SECOND_RULES = [*canonical.RULES, *linear.GROWING_RULES, *rotary.RULES, *attention.RULES]
 
 
 def optimize(graph: Graph, facts: Facts, feed_sizes: Value, outputs: Sequence[ValueInfo]) -> None:

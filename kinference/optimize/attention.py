@@ -14,7 +14,7 @@ from kinference.optimize.norms import is_last_axis
 from kinference.optimize.patterns import op, scalar_of, variable
 from kinference.optimize.rewriter import Rewriter, Rule
 
-_HEADS_FIRST = (0, 2, 1, 3)
+HEADS_FIRST = (0, 2, 1, 3)
 _MOST_MASKS = 4
 _weights = variable("weights")
 _NAN_TO_ZERO = op("Where", op("IsNaN", _weights), 0, _weights)
@@ -131,9 +131,9 @@ def _grouped_heads(graph: Rewriter, node: Node) -> Value | None:
     return graph.emit_fused("Attention", q, keys[0], values[0], *mask, **{**node.attributes, "groups": keys[1]})
 
 
-def _heads_first(graph: Rewriter, value: Value | None) -> Value | None:
+def before_heads_first(graph: Rewriter, value: Value | None) -> Value | None:
     transpose = graph.producer(value, "Transpose")
-    return first(transpose) if transpose and permutation(transpose) == _HEADS_FIRST else None
+    return first(transpose) if transpose and permutation(transpose) == HEADS_FIRST else None
 
 
 def _splits_last_axis(whole: Value, split: Value) -> bool:
@@ -145,7 +145,7 @@ def _splits_last_axis(whole: Value, split: Value) -> bool:
 def _split_heads(graph: Rewriter, node: Node) -> Value | None:
     inputs, split = list(node.inputs), list(graph.attributes(node)["split"])
     for position in range(3):
-        by_token = _heads_first(graph, inputs[position])
+        by_token = before_heads_first(graph, inputs[position])
         reshape = graph.producer(by_token, "Reshape")
         if by_token and by_token.shape and reshape and _splits_last_axis(first(reshape), by_token):
             heads = by_token.shape[2]
@@ -158,7 +158,7 @@ def _split_heads(graph: Rewriter, node: Node) -> Value | None:
 
 def _merged_heads(graph: Rewriter, node: Node) -> Value | None:
     by_token = first(node)
-    by_head = _heads_first(graph, by_token)
+    by_head = before_heads_first(graph, by_token)
     attention = graph.sole_producer(by_head, "Attention", FUSED)
     if attention is None or graph.readers(by_token) > 1 or not _splits_last_axis(node.outputs[0], by_token):
         return None

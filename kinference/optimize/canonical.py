@@ -124,6 +124,14 @@ def _sum_of_two(graph: Rewriter, node: Node) -> Value | None:
     return graph.emit("Add", *node.inputs) if len(node.inputs) == 2 and all(node.inputs) else None
 
 
+def _concat_of_one(graph: Rewriter, node: Node) -> Value | None:
+    """What is joined only with empty tensors, such as an empty past."""
+    shape = node.outputs[0].shape
+    parts = [part for part in node.inputs if not (part and part.constant is not None and 0 in part.constant.shape)]
+    whole = len(parts) == 1 and parts[0] is not None and shape is not None and parts[0].shape == shape
+    return parts[0] if whole else None
+
+
 RULES = [
     Rule("Identity", _pass_through),
     Rule("Dropout", _inference_dropout),
@@ -131,6 +139,7 @@ RULES = [
     Rule("CastLike", _known_cast),
     *(Rule(op, _reshaped_back) for op in RESHAPES),
     Rule("Expand", _same_shape),
+    Rule("Concat", _concat_of_one),
     Rule("Slice", _whole_slice),
     Rule("Transpose", _merged_transposes),
     *(Rule(op, _scalar_operand) for op in ("Add", "Sub", "Mul", "Div", "Pow", "Where")),

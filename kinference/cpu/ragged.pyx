@@ -1,0 +1,284 @@
+"""Attention for sequences of any lengths, whose queries are packed one after another as a batch of one.
+
+Keys and values are either packed alike or in a cache of [pages, heads, PAGE_SLOTS, size]. There a sequence is a
+list of slots, so that beams share what they have in common and are reordered without a copy. A few queries read
+the cache where it lies. Many gather their head from it and run the tiles of heads.pyx.
+"""
+
+cimport cython
+cimport numpy as cnp
+from libc.stdint cimport int32_t, uint32_t
+from libc.string cimport memset
+
+from kinference.cpu.attention cimport view_heads
+from kinference.cpu.blocks cimport (
+    BLOCK, PAGE, Kernels, Scores, Slots, ki_flush_denormals, ki_restore_float_mode, round_up
+)
+from kinference.cpu.buffers cimport Buffer, borrow, new_floats
+from kinference.cpu.heads cimport Heads, Job, Span, attend, plan_tiles, row_of, scratch_bytes
+from kinference.cpu.movement cimport float_rows
+from kinference.cpu.rows cimport MOST_SCORE_ROWS, exponentiate
+from kinference.cpu.runtime cimport active_kernels, parallel_for
+
+cnp.import_array()
+
+PAGE_SLOTS = PAGE
+
+
+cdef struct Sequence:
+    Py_ssize_t first_row, queries, keys
+    const int32_t* slots
+
+
+@cython.final
+cdef class Sequences:
+    """Each group is a table of [sequences, keys] slots in int32 and the queries of each, which are its last keys
+    if they are to be stored. Without a table it is one sequence whose keys are its own rows."""
+
+    cdef Buffer memory
+    cdef list tables
+    cdef Sequence* each
+    cdef Py_ssize_t count, rows, slot_limit
+    cdef bint cached
+
+    def __init__(self, groups):
+        cdef cnp.ndarray table
+        cdef Py_ssize_t i, queries, count = 0
+        cdef uint32_t highest = 0
+        self.tables = [given for given, _ in groups if given is not None]
+        self.cached = len(self.tables) > 0
+        if self.cached and len(self.tables) != len(groups):
+            raise ValueError("either all sequences have slots or none has")
+        for table in self.tables:
+            if table.ndim != 2 or cnp.PyArray_TYPE(table) != cnp.NPY_INT32 or not cnp.PyArray_ISCARRAY_RO(table):
+                raise TypeError("a table of slots is a contiguous matrix of int32")
+            count += table.shape[0]
+            for i in range(cnp.PyArray_SIZE(table)):
+                highest = max(highest, (<uint32_t*>table.data)[i])
+        self.slot_limit = <Py_ssize_t>highest + 1
+        self.memory = borrow((count + len(groups) + 1) * sizeof(Sequence))
+        self.each = <Sequence*>self.memory.data
+        for table, queries in groups:
+            if queries < 1 or (self.cached and table.shape[1] < 1):
+                raise ValueError("a sequence has at least one query and one key")
+            for i in range(table.shape[0] if self.cached else 1):
+                self.each[self.count] = Sequence(self.rows, queries, queries, NULL)
+                if self.cached:
+                    self.each[self.count].keys = table.shape[1]
+                    self.each[self.count].slots = <int32_t*>table.data + i * table.shape[1]
+                self.count += 1
+                self.rows += queries
+
+
+cdef int view_packed(Heads* heads, cnp.ndarray x, Py_ssize_t split, Sequences sequences) except -1:
+    if not view_heads(heads, x, split) or heads.shape[0] != 1 or heads.shape[2] != sequences.rows:
+        raise ValueError(f"expected a batch of one with {sequences.rows} tokens")
+    return 0
+
+
+cdef int view_pages(Heads* heads, cnp.ndarray pages, Sequences sequences) except -1:
+    if pages.ndim != 4 or cnp.PyArray_TYPE(pages) != cnp.NPY_FLOAT32 or not cnp.PyArray_ISCARRAY(pages):
+        raise TypeError("a cache is a contiguous float32 array of rank 4")
+    if not view_heads(heads, pages, 0) or heads.shape[2] != PAGE or heads.shape[0] * PAGE < sequences.slot_limit:
+        raise ValueError("a slot lies outside the cache")
+    return 0
+
+
+cdef inline float* slot_row(const Heads* pages, Py_ssize_t head, int32_t slot) noexcept nogil:
+    return row_of(pages, slot // PAGE, head, slot % PAGE)
+
+
+cdef struct Storing:
+    const Sequence* sequences
+    Heads pages, x
+
+
+cdef void store_head(const void* data, Py_ssize_t index, char* scratch) noexcept nogil:
+    cdef const Storing* job = <const Storing*>data
+    cdef const Sequence* sequence = job.sequences + index // job.x.shape[1]
+    cdef Py_ssize_t i, head = index % job.x.shape[1]
+    for i in range(sequence.queries):
+        active_kernels().copy(
+            slot_row(&job.pages, head, sequence.slots[sequence.keys - sequence.queries + i]), 0,
+            row_of(&job.x, 0, head, sequence.first_row + i), 0, 1, job.x.shape[3],
+        )
+
+
+def store(int threads, Sequences sequences not None, cnp.ndarray pages not None, values, Py_ssize_t split):
+    """Write the packed rows to each sequence's last slots."""
+    cdef cnp.ndarray x = float_rows(values, threads)
+    cdef Storing job
+    cdef Py_ssize_t i
+    job.sequences = sequences.each
+    view_packed(&job.x, x, split, sequences)
+    view_pages(&job.pages, pages, sequences)
+    if not sequences.cached or (job.x.shape[1], job.x.shape[3]) != (job.pages.shape[1], job.pages.shape[3]):
+        raise ValueError("the rows do not fit the cache")
+    for i in range(sequences.count):
+        if sequences.each[i].keys < sequences.each[i].queries:
+            raise ValueError("a sequence has fewer slots than rows")
+    parallel_for(store_head, &job, sequences.count * job.x.shape[1], threads, 0.3 * cnp.PyArray_SIZE(x), 0)
+
+
+cdef struct Ragged:
+    const Kernels* kernels
+    const Sequence* sequences
+    Heads q, k, v, bias, out
+    Py_ssize_t groups
+    float scale
+    bint causal, cached, may_quantize
+
+
+cdef inline bint reads_in_place(const Ragged* job, const Sequence* sequence) noexcept nogil:
+    return job.cached and sequence.queries <= MOST_SCORE_ROWS
+
+
+cdef inline Py_ssize_t reach(const Ragged* job, const Sequence* sequence) noexcept nogil:
+    """How many keys the first query sees."""
+    return sequence.keys - sequence.queries + 1 if job.causal else sequence.keys
+
+
+cdef inline Slots slots_of(const Heads* pages, Py_ssize_t head, const Sequence* sequence, Py_ssize_t at) noexcept nogil:
+    cdef int count = min(sequence.keys - at, BLOCK)
+    return Slots(row_of(pages, 0, head, 0), sequence.slots + at, pages.strides[0], pages.shape[3], count)
+
+
+cdef void attend_in_place(const Ragged* job, const Sequence* sequence, Py_ssize_t head, float* scores) noexcept nogil:
+    cdef Py_ssize_t at, row, stride = round_up(sequence.keys, 16), own = head // job.groups
+    cdef Slots keys, values
+    for at from 0 <= at < sequence.keys by BLOCK:
+        keys, values = slots_of(&job.k, own, sequence, at), slots_of(&job.v, own, sequence, at)
+        for row in range(sequence.queries):
+            job.kernels.score_slots(
+                scores + row * stride + at, row_of(&job.q, 0, head, sequence.first_row + row), &keys, &values
+            )
+    cdef float sums[MOST_SCORE_ROWS]
+    cdef const float* bias = row_of(&job.bias, 0, head, sequence.keys - sequence.queries) if job.bias.data else NULL
+    exponentiate(
+        job.kernels, Scores(scores, scores, bias, stride, job.bias.strides[2], job.scale, sequence.queries, 0, 0),
+        sequence.keys, reach(job, sequence), sums,
+    )
+    for at from 0 <= at < sequence.keys by BLOCK:
+        values = slots_of(&job.v, own, sequence, at)
+        for row in range(sequence.queries):
+            job.kernels.mix_slots(
+                row_of(&job.out, 0, head, sequence.first_row + row), scores + row * stride + at, 1 / sums[row],
+                &values, at > 0,
+            )
+
+
+cdef inline Heads from_row(const Heads* x, Py_ssize_t row) noexcept nogil:
+    cdef Heads later = x[0]
+    later.data += row * x.strides[2]
+    return later
+
+
+cdef Py_ssize_t plan_sequence(Job* tiled, const Ragged* job, const Sequence* sequence) noexcept nogil:
+    """The sequence as a job of heads.pyx. Returns the bytes for its spans and for what it gathers."""
+    tiled.kernels, tiled.scale, tiled.zero_if_empty, tiled.zero_if_nan = job.kernels, job.scale, False, False
+    tiled.q, tiled.out = from_row(&job.q, sequence.first_row), from_row(&job.out, sequence.first_row)
+    tiled.k, tiled.v = from_row(&job.k, sequence.first_row), from_row(&job.v, sequence.first_row)
+    tiled.mask = from_row(&job.bias, sequence.keys - sequence.queries)
+    tiled.mask.shape[0] = tiled.mask.shape[1] = 1  # all heads have the same spans
+    tiled.queries, tiled.keys, tiled.groups, tiled.parts = sequence.queries, sequence.keys, job.groups, 1
+    tiled.causal_reach, tiled.span_rows = reach(job, sequence), sequence.queries if job.causal else 1
+    plan_tiles(tiled, job.may_quantize)
+    cdef Py_ssize_t gathered = sequence.keys * (job.k.shape[3] + job.v.shape[3]) if job.cached else 0
+    return round_up(4 * gathered + tiled.span_rows * sizeof(Span), 64)
+
+
+cdef float* gather(const Ragged* job, Heads* x, const Heads* pages, const Sequence* sequence, Py_ssize_t head, float* out) noexcept nogil:
+    """Make x a copy of one head, at `out`. Returns where that ends."""
+    cdef Py_ssize_t i, size = pages.shape[3]
+    for i in range(sequence.keys):
+        job.kernels.copy(out + i * size, 0, slot_row(pages, head // job.groups, sequence.slots[i]), 0, 1, size)
+    x.data, x.strides[0], x.strides[1], x.strides[2] = out, 0, 0, size
+    return out + sequence.keys * size
+
+
+cdef void attend_head(const void* data, Py_ssize_t index, char* scratch) noexcept nogil:
+    cdef const Ragged* job = <const Ragged*>data
+    cdef const Sequence* sequence = job.sequences + index // job.q.shape[1]
+    cdef Py_ssize_t i, head = index % job.q.shape[1]
+    cdef unsigned mode
+    if reads_in_place(job, sequence):
+        mode = ki_flush_denormals()
+        attend_in_place(job, sequence, head, <float*>scratch)
+        ki_restore_float_mode(mode)
+        return
+    cdef Job tiled
+    cdef Py_ssize_t own_bytes = plan_sequence(&tiled, job, sequence)
+    tiled.spans = <Span*>(scratch + own_bytes) - tiled.span_rows
+    for i in range(tiled.span_rows):
+        tiled.spans[i] = Span(0, tiled.causal_reach + i, job.bias.data != NULL)
+    cdef float* free = <float*>scratch
+    if job.cached:
+        free = gather(job, &tiled.k, &job.k, sequence, head, free)
+        gather(job, &tiled.v, &job.v, sequence, head, free)
+    attend(&tiled, head, scratch + own_bytes)
+
+
+@cython.final
+cdef class RaggedAttention:
+    """Takes the attributes of the fused Attention. `bias` is [heads or 1, positions, positions], or None."""
+
+    cdef float scale
+    cdef Py_ssize_t split[3]
+    cdef Py_ssize_t groups
+    cdef bint merge, may_quantize
+    cdef int threads
+
+    def __init__(self, precision, int threads, *, scale, split, groups, merge, **ignored):
+        self.scale, self.split, self.groups, self.merge = scale, split, groups, merge
+        self.may_quantize, self.threads = precision != "float32", threads
+
+    def __call__(self, Sequences sequences not None, q, k, v, bint causal, bias):
+        cdef Ragged job
+        job.kernels, job.sequences, job.cached = active_kernels(), sequences.each, sequences.cached
+        job.scale, job.groups, job.causal, job.may_quantize = self.scale, self.groups, causal, self.may_quantize
+        q, k, v = float_rows(q, self.threads), float_rows(k, self.threads), float_rows(v, self.threads)
+        view_packed(&job.q, q, self.split[0], sequences)
+        if job.cached:
+            view_pages(&job.k, k, sequences)
+            view_pages(&job.v, v, sequences)
+        else:
+            view_packed(&job.k, k, self.split[1], sequences)
+            view_packed(&job.v, v, self.split[2], sequences)
+        cdef Py_ssize_t heads = job.q.shape[1]
+        if job.k.shape[1] == job.v.shape[1] == 1:
+            job.groups = heads
+        if job.k.shape[1] * job.groups != heads or job.v.shape[1] != job.k.shape[1] or job.k.shape[3] != job.q.shape[3]:
+            raise ValueError("the keys and values do not fit the queries")
+        memset(&job.bias, 0, sizeof(Heads))
+        if bias is not None:
+            bias = float_rows(bias, self.threads)
+            if bias.ndim != 3 or not view_heads(&job.bias, bias, 0) or job.bias.shape[1] not in (1, heads):
+                raise ValueError("the bias does not fit the heads")
+
+        cdef cnp.npy_intp shape[4]
+        if self.merge:
+            shape[:3] = [1, sequences.rows, heads * job.v.shape[3]]
+        else:
+            shape[:] = [1, heads, sequences.rows, job.v.shape[3]]
+        cdef cnp.ndarray out = new_floats(3 if self.merge else 4, shape)
+        view_heads(&job.out, out, heads if self.merge else 0)
+
+        cdef Py_ssize_t i, size, scratch = 0
+        cdef double nanoseconds = 0
+        cdef const Sequence* sequence
+        cdef Job tiled
+        for i in range(sequences.count):
+            sequence = sequences.each + i
+            if (causal or job.bias.data) and sequence.keys < sequence.queries:
+                raise ValueError("a sequence has fewer keys than queries")
+            if job.bias.data and sequence.keys > min(job.bias.shape[2], job.bias.shape[3]):
+                raise ValueError("a sequence is longer than the bias")
+            if reads_in_place(&job, sequence):
+                size = 4 * sequence.queries * round_up(sequence.keys, 16)
+            else:
+                size = plan_sequence(&tiled, &job, sequence)
+                size += scratch_bytes(&tiled)
+            scratch = max(scratch, size)
+            nanoseconds += 100 + sequence.keys * job.k.shape[3] * (sequence.queries + 6) * 0.02
+        parallel_for(attend_head, &job, sequences.count * heads, self.threads, heads * nanoseconds, scratch)
+        return out

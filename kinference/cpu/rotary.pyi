@@ -1,0 +1,3 @@
+import numpy as np
+
+def rotate(heads: int, threads: int, x: np.ndarray, cos: np.ndarray, sin: np.ndarray) -> np.ndarray: ...

@@ -1,0 +1,198 @@
+"""The fast decoder: packed tokens on a step graph, with a cache that is appended to in place."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from kinference.cpu.operators import CPUOperatorFactory
+from kinference.cpu.ragged import Sequences, store
+from kinference.errors import InputError
+from kinference.execution import Program
+from kinference.graph import FUSED, Graph, Node, QuantizedWeight, Value
+from kinference.loading import ModelFile
+from kinference.text import vocabulary
+from kinference.text.binding import BoundStep, Keys
+from kinference.text.cache import Cache
+from kinference.text.decoder import Decoder, Move
+from kinference.text.logits import Logits
+from kinference.text.step_graph import DoesNotQualifyError, derive, is_attention, token_axis
+from kinference.text.vocabulary import NativeLogits, Projection
+
+
+@dataclass(eq=False)
+class _State:
+    slots: np.ndarray = field(default_factory=lambda: np.empty((1, 0), np.int32))  # [beams, tokens]
+    owned: list[int] = field(default_factory=list)  # those of beams that were dropped too
+    source_slots: np.ndarray | None = None  # [1, source tokens]
+
+
+class _Encoder:
+    def __init__(self, bound: BoundStep) -> None:
+        step = bound.graph
+        self._token_type = step.tokens.dtype
+        self.positions = bound.tabulate(causal=False)
+        inputs = [step.tokens, bound.own_keys, *step.by_position]
+        self.program = bound.bind(step.needed_for([step.output], inputs, bound.nodes))
+
+    def encode(self, sources: Sequence[Sequence[int]]) -> np.ndarray:
+        """[1, all tokens, width]"""
+        self.positions.cover(max(map(len, sources)))
+        tokens = np.array([[token for source in sources for token in source]], self._token_type)
+        rows = self.positions.rows([position for source in sources for position in range(len(source))])
+        keys = Keys(Sequences([(None, len(source)) for source in sources]), None)
+        return self.program.run([tokens, keys, *rows, (tokens.size, 0)])[0]
+
+
+class RaggedDecoder(Decoder):
+    """Raises DoesNotQualifyError for a model that has to run as exported.
+
+    `tokens` restricts the search to those, which are distinct and rising. `programs` names what runs.
+    """
+
+    def __init__(
+        self,
+        factory: CPUOperatorFactory,
+        decoder: ModelFile,
+        encoder: ModelFile | None = None,
+        tokens: np.ndarray | None = None,
+        shortlist: bool = False,
+    ) -> None:
+        self._threads = factory.threads
+        bound = BoundStep(derive(decoder), factory)
+        bound_encoder = encoder and BoundStep(derive(encoder), factory)
+        step = bound.graph
+        if (step.source is None) != (encoder is None) or (bound_encoder and bound_encoder.source):
+            raise DoesNotQualifyError("its encoder and decoder do not fit")
+        if step.output.dtype != np.float32 and not _is_cast(step.nodes[-1], step.output):
+            raise DoesNotQualifyError("its logits are not floats")
+        self._positions = bound.tabulate(causal=True)
+        self._token_type, self._source_type = step.tokens.dtype, step.source.dtype if step.source else None
+        self._source_operands = bound.source
+        self._cache = Cache([operand.heads_and_size for operand in bound.own])
+        self._source_cache = Cache([operand.heads_and_size for operand in bound.source])
+
+        # What follows the last attention runs for each beam's last token alone.
+        logits = step.output if step.output.dtype == np.float32 else step.nodes[-1].inputs[0]
+        assert logits is not None and logits.shape is not None
+        self.vocabulary_size: int = logits.shape[2]  # type: ignore[assignment]
+        if tokens is not None and not (len(tokens) and tokens[0] >= 0 and tokens[-1] < self.vocabulary_size):
+            raise InputError(f"the vocabulary must be a list of token ids below {self.vocabulary_size}")
+        cut = max(position for position, node in enumerate(bound.nodes) if is_attention(node)) + 1
+        inputs = [step.tokens, bound.own_keys, bound.source_keys, *step.by_position]
+        early = {*inputs, *(value for node in bound.nodes[:cut] for value in node.outputs)}
+        read_late = [*(value for node in bound.nodes[cut:] for value in node.reads()), logits]
+        carried = [value for value in dict.fromkeys(read_late) if value in early and token_axis(value) is not None]
+        self._carried_axes = [token_axis(value) for value in carried]
+        head = bound.nodes[-1 if logits is step.output else -2]
+        plain_head = (
+            (head.domain, head.op) == (FUSED, "Linear") and head.outputs == [logits] and not head.attributes
+        )
+        hidden = head.inputs[0] if plain_head else logits
+        assert hidden is not None
+
+        # Packing all of a step's weights at once lets each product prefetch the next one's.
+        factory.prepare(step.needed_for([logits], inputs, bound.nodes))
+        self.programs: dict[str, Program] = {
+            "layers": bound.bind(step.needed_for(carried, inputs, bound.nodes[:cut])),
+            "last tokens": bound.bind(step.needed_for([hidden], carried, bound.nodes)),
+        }
+        self.project = self._projection(factory, bound, head if plain_head else None, tokens, shortlist)
+        self._encoder = bound_encoder and _Encoder(bound_encoder)
+        if self._encoder and step.source:
+            outputs = [operand.value for operand in bound.source]
+            self.programs["encoder"] = self._encoder.program
+            self.programs["source keys"] = bound.bind(step.needed_for(outputs, [step.source], step.source_nodes))
+
+    def _projection(
+        self,
+        factory: CPUOperatorFactory,
+        bound: BoundStep,
+        head: Node | None,
+        tokens: np.ndarray | None,
+        shortlist: bool,
+    ) -> Projection:
+        threads = self._threads
+        if head is not None:
+            x, bias, weight = head.inputs
+            assert x is not None and weight is not None
+            if not isinstance(weight.constant, QuantizedWeight):
+                panels = factory.weights.panels(factory.products[head].matrices)
+                offsets = bias.array() if bias else None
+                if tokens is not None:
+                    return vocabulary.on_subset(panels, offsets, tokens, threads)
+                if shortlist and (projection := vocabulary.on_shortlist(panels, offsets, threads)):
+                    return projection
+            self.programs["output projection"] = bound.bind(Graph([x], head.outputs, [head]))
+
+        def project(hidden: np.ndarray) -> Logits:
+            values = hidden if head is None else self.programs["output projection"].run([hidden])[0]
+            chosen = values if tokens is None else values.take(tokens, axis=1)
+            return NativeLogits(np.require(chosen, requirements=["C", "W"]), threads, tokens)
+
+        return project
+
+    def begin(self, sources: Sequence[Sequence[int] | None]) -> list[_State]:
+        if not self._encoder or not sources:
+            return [_State() for _ in sources]
+        given = [source for source in sources if source]
+        if len(given) < len(sources):
+            raise InputError("an encoder needs at least one token")
+        with np.errstate(all="ignore"):
+            hidden = self._encoder.encode(given).astype(self._source_type, copy=False)
+            operands = self.programs["source keys"].run([hidden, (0, hidden.shape[1])])
+        self._positions.cover(1)
+        states = [_State(source_slots=np.array([self._source_cache.take(len(each))], np.int32)) for each in given]
+        sequences = Sequences([(state.source_slots, len(each)) for state, each in zip(states, given)])
+        for pages, x, operand in zip(self._source_cache.pages, operands, self._source_operands):
+            store(self._threads, sequences, pages, x, operand.split)
+        return states
+
+    def step(self, moves: Sequence[Move]) -> Logits:
+        tokens: list[int] = []
+        positions: list[int] = []
+        last_rows: list[int] = []
+        own, source = [], []
+        self._positions.cover(max(move.state.slots.shape[1] + len(move.tokens[0]) for move in moves))
+        for state, parents, new in moves:
+            beams, count, length = len(new), len(new[0]), state.slots.shape[1]
+            taken = self._cache.take(beams * count)
+            state.owned += taken
+            slots = np.empty((beams, length + count), np.int32)
+            slots[:, :length] = state.slots if beams == len(state.slots) == 1 else state.slots.take(parents, 0)
+            slots[:, length:].flat[:] = taken
+            state.slots = slots
+            for row in new:
+                tokens += row
+                last_rows.append(len(tokens) - 1)
+            positions += [*range(length, length + count)] * beams
+            own.append((slots, count))
+            source.append((state.source_slots, beams * count))
+        own_keys = Keys(Sequences(own), self._cache.pages)
+        source_keys = self._encoder and Keys(Sequences(source), self._source_cache.pages)
+        inputs = [np.array([tokens], self._token_type), own_keys, source_keys, *self._positions.rows(positions)]
+        with np.errstate(all="ignore"):
+            carried = self.programs["layers"].run([*inputs, (len(tokens), 0)])
+            if len(last_rows) < len(tokens):
+                carried = [array.take(last_rows, axis) for array, axis in zip(carried, self._carried_axes)]
+            (hidden,) = self.programs["last tokens"].run([*carried, (len(last_rows), 0)])
+            return self.project(hidden[0])
+
+    def truncate(self, state: _State, length: int) -> None:
+        state.slots = state.slots[:1, :length].copy()
+        kept = state.slots[0].tolist()
+        dropped, state.owned = list({*state.owned} - {*kept}), kept
+        self._cache.give_back(dropped)
+
+    def release(self, state: _State) -> None:
+        self.truncate(state, 0)
+        source_slots, state.source_slots = state.source_slots, None
+        if source_slots is not None:
+            self._source_cache.give_back(source_slots[0].tolist())
+
+
+def _is_cast(node: Node, output: Value) -> bool:
+    """Whether a model in half precision narrows its logits here."""
+    return node.op == "Cast" and node.outputs == [output] and all(x and x.dtype == np.float32 for x in node.inputs)
