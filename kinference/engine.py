@@ -75,6 +75,14 @@ class NumpyEngine(InferenceEngine):
 _ENGINES: dict[str, type[InferenceEngine]] = {"cpu": CPUEngine, "numpy": NumpyEngine}
 
 
+def engine_for(device: str, precision: str = "float32", threads: int | None = None) -> InferenceEngine:
+    if isinstance(device, str) and device.partition(":")[0] == "cuda":
+        raise UnsupportedError("this version of kinference has no CUDA backend")
+    if not isinstance(device, str) or device not in _ENGINES:
+        raise InputError(f"unknown device {device!r}; the devices are {', '.join(_ENGINES)}")
+    return _ENGINES[device](precision, threads)
+
+
 def load(
     source: ModelSource,
     device: str = "cpu",
@@ -86,8 +94,4 @@ def load(
 
     `external_data_folder` names where weights stored outside the model may be read from.
     """
-    if isinstance(device, str) and device.partition(":")[0] == "cuda":
-        raise UnsupportedError("this version of kinference has no CUDA backend")
-    if not isinstance(device, str) or device not in _ENGINES:
-        raise InputError(f"unknown device {device!r}; the devices are {', '.join(_ENGINES)}")
-    return _ENGINES[device](precision, threads).load_model(source, external_data_folder)
+    return engine_for(device, precision, threads).load_model(source, external_data_folder)

@@ -10,16 +10,12 @@ import numpy as np
 from kinference.cli.sizes import evaluate, symbols
 from kinference.errors import InputError
 from kinference.graph.signature import ValueInfo
+from kinference.text.signature import CACHE_SWITCH, MASK, POSITIONS, TOKEN_TYPES, TOKENS, is_past
 
 Feed = dict[str, Any]
 
-MASK, TOKEN_TYPES, POSITIONS, CACHE_SWITCH = "attention_mask", "token_type_ids", "position_ids", "use_cache_branch"
 DEFAULT_TOKENS = 32
 _IMAGE_AXES = {1: 3, 2: 224, 3: 224}
-
-
-def is_past(info: ValueInfo) -> bool:
-    return info.name.startswith(("past_", "past.")) and len(info.shape or ()) >= 3
 
 
 def token_input(inputs: Sequence[ValueInfo]) -> ValueInfo | None:
@@ -30,7 +26,7 @@ def token_input(inputs: Sequence[ValueInfo]) -> ValueInfo | None:
         if info.dtype is not None and info.dtype.kind in "iu" and len(info.shape or ()) == 2
         if info.name not in (MASK, TOKEN_TYPES, POSITIONS)
     ]
-    return next((info for info in inputs if info.name == "input_ids"), candidates[0] if candidates else None)
+    return next((info for info in inputs if info.name == TOKENS), candidates[0] if candidates else None)
 
 
 def token_feed(inputs: Sequence[ValueInfo], sequences: Sequence[Sequence[int]], pad_left: bool = False) -> Feed:

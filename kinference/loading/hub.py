@@ -57,6 +57,22 @@ class HubAddress(NamedTuple):
             return None
         return found[1] if found else None
 
+    def find_model(self, files: Iterable[str], required: bool) -> str | None:
+        """Download the first of these that the folder has, and give its address."""
+        try:
+            found = self._download_first(self.path / file for file in files)
+        except _NotCachedError:
+            if required:
+                raise
+            return None
+        return f"{_SCHEME}{self.repository}/{found[0]}" if found else None
+
+    def onnx_files(self) -> list[str]:
+        try:
+            return [file for file in _client().list_repo_files(self.repository) if file.endswith(".onnx")]
+        except Exception:  # mirrors may not list files
+            return []
+
     def _names_file(self) -> bool:
         return self.path.suffix.lower() == ".onnx"
 
@@ -94,11 +110,7 @@ class HubAddress(NamedTuple):
             raise ModelError(f"{label}: cannot download {str(file)!r}: {' '.join(str(error).split())}") from error
 
     def _advice(self) -> str:
-        try:
-            found = [file for file in _client().list_repo_files(self.repository) if file.endswith(".onnx")]
-        except Exception:  # mirrors may not list files
-            found = []
-        if found:
+        if found := self.onnx_files():
             return f"add one of {listing(found)} to the address"
         return (
             f"if it has no ONNX files, export it with `optimum-cli export onnx --model {self.repository} FOLDER`"

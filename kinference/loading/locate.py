@@ -15,16 +15,18 @@ from kinference.loading.sources import quoted
 def model_path(path: Path) -> Path:
     """The model in a folder. Any other path is returned as it is."""
     if not os.path.isdir(path):
-        if not os.path.lexists(path) and (advice := _address_advice(path)):
+        if not os.path.lexists(path) and (advice := address_advice(path)):
             raise ModelError(f"{quoted(path)}: no such file; {advice}")
         return path
     if model := _model_in(path):
         return model
-    found = [
-        file.relative_to(path).as_posix() for pattern in ("*.onnx", "*/*.onnx") for file in path.glob(pattern)
-    ]
+    found = onnx_files(path)
     advice = f"; name one of {listing(found)}" if found else " or any other .onnx file"
     raise ModelError(f"{quoted(path)}: is a folder without model.onnx{advice}")
+
+
+def onnx_files(folder: Path) -> list[str]:
+    return [file.relative_to(folder).as_posix() for each in ("*.onnx", "*/*.onnx") for file in folder.glob(each)]
 
 
 def companion_file(source: object, name: str) -> Path | None:
@@ -41,7 +43,7 @@ def companion_file(source: object, name: str) -> Path | None:
     return next(filter(os.path.isfile, (each / name for each in companion_folders(folder))), None)
 
 
-def _address_advice(path: Path) -> str | None:
+def address_advice(path: Path) -> str | None:
     """What to do if a missing path looks like a web address or the name of a repository."""
     text = path.as_posix()
     if re.match(r"https?:/", text):

@@ -3,12 +3,42 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from kinference.engine import CPUEngine, InferenceEngine
 from kinference.loading import ModelSource, read_model
+from kinference.loading.export_folder import ExportFolder
 from kinference.text.decoder import Decoder
+from kinference.text.exported import ExportedDecoder
+
+if TYPE_CHECKING:
+    from kinference.text.ragged import RaggedDecoder
+
+
+class Opened(NamedTuple):
+    decoder: Decoder
+    vocabulary_size: int
+    fallback_reason: str | None
+
+
+def open_decoder(
+    engine: InferenceEngine,
+    folder: ExportFolder,
+    decoder: str | Path,
+    encoder: str | Path | None,
+    tokens: np.ndarray | None,
+    shortlist: bool,
+) -> Opened:
+    ragged = open_ragged(engine, decoder, encoder, tokens, shortlist)
+    if not isinstance(ragged, str):
+        return Opened(ragged, ragged.vocabulary_size, None)
+    is_split = PurePath(decoder).name == "decoder_model.onnx"
+    cached = folder.find_model(["decoder_with_past_model.onnx"]) if is_split else None
+    exported = ExportedDecoder(engine, decoder, cached, encoder, tokens)
+    return Opened(exported, exported.vocabulary_size, ragged)
 
 
 def open_ragged(
@@ -17,7 +47,7 @@ def open_ragged(
     encoder: ModelSource | None = None,
     tokens: np.ndarray | None = None,
     shortlist: bool = False,
-) -> Decoder | str:
+) -> RaggedDecoder | str:
     """The fast decoder, or the reason why the model has to run as exported.
 
     `decoder` is a graph that takes a whole sequence: merged, or with an optional past, or without one.

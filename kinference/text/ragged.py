@@ -13,7 +13,7 @@ from kinference.errors import InputError
 from kinference.execution import Program
 from kinference.graph import FUSED, Graph, Node, QuantizedWeight, Value
 from kinference.loading import ModelFile
-from kinference.text import vocabulary
+from kinference.text import signature, vocabulary
 from kinference.text.binding import BoundStep, Keys
 from kinference.text.cache import Cache
 from kinference.text.decoder import Decoder, Move
@@ -78,8 +78,7 @@ class RaggedDecoder(Decoder):
         logits = step.output if step.output.dtype == np.float32 else step.nodes[-1].inputs[0]
         assert logits is not None and logits.shape is not None
         self.vocabulary_size: int = logits.shape[2]  # type: ignore[assignment]
-        if tokens is not None and not (len(tokens) and tokens[0] >= 0 and tokens[-1] < self.vocabulary_size):
-            raise InputError(f"the vocabulary must be a list of token ids below {self.vocabulary_size}")
+        signature.check_subset(tokens, self.vocabulary_size)
         cut = max(position for position, node in enumerate(bound.nodes) if is_attention(node)) + 1
         inputs = [step.tokens, bound.own_keys, bound.source_keys, *step.by_position]
         early = {*inputs, *(value for node in bound.nodes[:cut] for value in node.outputs)}

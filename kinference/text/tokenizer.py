@@ -1,0 +1,44 @@
+"""Text to token ids and back, with a tokenizer.json."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from kinference.errors import InputError, UnsupportedError
+
+
+class Tokenizer:
+    """Padding and truncation stored in the file are ignored."""
+
+    def __init__(self, file: Path) -> None:
+        try:
+            import tokenizers
+        except ImportError:
+            raise UnsupportedError('text needs the tokenizers package: pip install "kinference[text]"') from None
+        try:
+            self._tokenizer: Any = tokenizers.Tokenizer.from_file(str(file))
+            if hasattr(self._tokenizer, "compile"):  # tokenizers 1.0 and later
+                self._tokenizer.padding = self._tokenizer.truncation = None
+                self._tokenizer = self._tokenizer.compile()
+            else:
+                self._tokenizer.no_padding()
+                self._tokenizer.no_truncation()
+        except Exception as error:  # the library raises plain Exception
+            raise InputError(f"cannot read the tokenizer {file}: {error}") from None
+
+    def encode(self, text: str, special_tokens: bool = True) -> list[int]:
+        try:
+            text.encode()
+            return list(self._tokenizer.encode(text, add_special_tokens=special_tokens).ids)
+        except UnicodeEncodeError:
+            raise InputError(f"the text {text[:40]!r} is not valid UTF-8") from None
+        except Exception as error:
+            raise InputError(f"cannot tokenize {text[:40]!r}: {error}") from None
+
+    def decode(self, tokens: Sequence[int], skip_special: bool = True) -> str:
+        try:
+            return self._tokenizer.decode([int(token) for token in tokens], skip_special_tokens=skip_special)
+        except Exception as error:
+            raise InputError(f"cannot turn these tokens into text: {error}") from None
