@@ -1,0 +1,187 @@
+"""The decoding loop: a step that requests join and leave."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+from kinference.errors import InputError
+from kinference.text.decoder import Decoder, Move
+from kinference.text.request import Request
+
+DEFAULT_BATCH_SIZE = 32
+PREFILL_TOKENS = 512  # of prompts and sources, in one step
+_GROUPS_A_BATCH = 8  # Newcomers wait until this share of the places is free,
+_PATIENCE = 8  # but for no more steps than this.
+
+
+class SharedDecoder:
+    """A decoder that any number of batches take turns on, and the state of the last single prompt."""
+
+    def __init__(self, decoder: Decoder) -> None:
+        self.decoder = decoder
+        self.lock = threading.RLock()  # The garbage collector may close an abandoned stream during a step.
+        self._kept: tuple[Any, list[int]] | None = None
+
+    def keep(self, state: Any, tokens: list[int]) -> None:
+        """Take over a state whose first beam starts with these tokens."""
+        self.decoder.truncate(state, len(tokens))
+        old, self._kept = self._kept, (state, tokens)
+        if old:
+            self.decoder.release(old[0])
+
+    def take(self, prompt: list[int]) -> tuple[Any, int]:
+        """Hand over the kept state, or None, and how much of the prompt it holds. That is never all of it."""
+        kept, self._kept = self._kept, None
+        if kept is None:
+            return None, 0
+        state, tokens = kept
+        most = min(len(tokens), len(prompt) - 1)
+        return state, next((at for at in range(most) if tokens[at] != prompt[at]), most)
+
+
+@dataclass(eq=False)
+class _Running:
+    request: Request
+    reuse: bool
+    state: Any = None
+    fed: int = 0  # the tokens that each of the state's beams holds
+
+
+class Batch:
+    """Runs up to `batch_size` requests at once, each with its own settings, in the order in which they came.
+
+    Any thread may add or cancel a request. `len` counts those that run or wait.
+    """
+
+    def __init__(
+        self, shared: SharedDecoder, batch_size: int = DEFAULT_BATCH_SIZE, prefill_tokens: int = PREFILL_TOKENS
+    ) -> None:
+        for name, value in (("batch_size", batch_size), ("prefill_tokens", prefill_tokens)):
+            if not isinstance(value, Integral) or value < 1:
+                raise InputError(f"{name} must be a whole number of at least 1, not {value!r}")
+        self._shared = shared
+        self._decoder = shared.decoder
+        self._batch_size = batch_size
+        self._prefill_tokens = prefill_tokens
+        self._waiting: deque[_Running] = deque()
+        self._running: list[_Running] = []
+        self._steps_waited = 0
+
+    def __len__(self) -> int:
+        return len(self._waiting) + len(self._running)
+
+    def __enter__(self) -> Batch:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def add(self, request: Request, reuse: bool = False) -> None:
+        """With `reuse`, the request starts from the kept state and leaves its own in that place."""
+        self._waiting.append(_Running(request, reuse and request.source is None))
+
+    def step(self) -> list[Request]:
+        """Admit newcomers, run the model once, and return the requests that left, finished or cancelled.
+
+        If this raises, the running requests are cancelled and their states released. The waiting ones remain.
+        """
+        with self._shared.lock:
+            try:
+                left = self._retire()
+                left += self._admit()
+                if self._running:
+                    self._advance()
+                return left + self._retire()
+            except BaseException:
+                for each in self._running:
+                    each.reuse = False
+                self._cancel_running()
+                raise
+
+    def close(self) -> None:
+        """Cancel all requests."""
+        with self._shared.lock:
+            self._cancel_running()
+            while self._waiting:
+                self._waiting.popleft().request.cancel()
+
+    def _admit(self) -> list[Request]:
+        """Start a group of waiting requests. Returns those that turn out to need no step."""
+        waiting, free = self._waiting, self._batch_size - len(self._running)
+        if not waiting or not free:
+            return []
+        if free < min(len(waiting), self._batch_size // _GROUPS_A_BATCH) and self._steps_waited < _PATIENCE:
+            self._steps_waited += 1
+            return []
+        self._steps_waited = 0
+        budget = self._prefill_tokens
+        budget -= sum(max(0, len(each.request.search.prompt) - each.fed) for each in self._running)
+        left = []
+        while waiting and len(self._running) < self._batch_size and budget > 0:
+            each = waiting.popleft()
+            request = each.request
+            if request.cancelled or request.finished:
+                left.append(request)
+                continue
+            self._running.append(each)
+            if each.reuse:
+                each.state, each.fed = self._shared.take(request.tokens)
+                request.reused_tokens = each.fed
+                if each.state is not None:
+                    self._decoder.truncate(each.state, each.fed)
+            budget -= len(request.tokens) - each.fed
+        if fresh := [each for each in self._running if each.state is None]:
+            for each, state in zip(fresh, self._decoder.begin([each.request.source for each in fresh])):
+                each.state = state
+        return left
+
+    def _advance(self) -> None:
+        moves, searching = [], []
+        budget, row = self._prefill_tokens, 0
+        for each in self._running:
+            search = each.request.search
+            if each.fed >= len(search.prompt):
+                tokens = [sequence[-1:] for sequence in search.sequences]
+            else:
+                tokens = [search.prompt[each.fed : each.fed + max(budget, 1)]]
+                budget -= len(tokens[0])
+            moves.append(Move(each.state, search.parents, tokens))
+            each.fed += len(tokens[0])
+            if each.fed >= len(search.prompt):
+                searching.append((search, row))
+            row += len(tokens)
+        logits = self._decoder.step(moves)
+        for search, row in searching:
+            search.advance(logits, row)
+
+    def _cancel_running(self) -> None:
+        for each in self._running:
+            each.request.cancel()
+        self._retire()
+
+    def _retire(self) -> list[Request]:
+        leaving = [each for each in self._running if each.request.cancelled or each.request.finished]
+        for each in leaving:
+            if each.reuse:
+                self._shared.keep(each.state, _known_tokens(each))
+            elif each.state is not None:
+                self._decoder.release(each.state)
+            each.state, each.reuse = None, False
+            self._running.remove(each)
+        return [each.request for each in leaving]
+
+
+def _known_tokens(running: _Running) -> list[int]:
+    """What the state's first beam is known to hold: the prompt, and the new tokens if it is the only beam."""
+    search = running.request.search
+    tokens = search.prompt
+    if search.settings.num_beams == search.settings.num_return_sequences == 1:
+        if search.sequences:
+            tokens = search.sequences[0]
+        elif search.finished:
+            tokens = tokens + search.finished[0].tokens
+    return tokens[: running.fed]
