@@ -3,6 +3,7 @@
 from kinference.engine import CPUEngine, InferenceEngine, NumpyEngine, load
 from kinference.errors import ExecutionError, InputError, KInferenceError, ModelError, UnsupportedError
 from kinference.execution import Operator, OperatorFactory, operator
+from kinference.execution.profile import Profile
 from kinference.graph import Graph
 from kinference.graph.signature import ValueInfo
 from kinference.loading import load_data
@@ -24,6 +25,7 @@ __all__ = [
     "NumpyEngine",
     "Operator",
     "OperatorFactory",
+    "Profile",
     "UnsupportedError",
     "ValueInfo",
     "load",

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from kinference.errors import ExecutionError, InputError
+from kinference.execution.profile import Profile
 from kinference.feed import convert, disagreements, hand_over
 from kinference.graph.signature import ValueInfo
 from kinference.plan import Plan, PlanStep, Premises
@@ -71,6 +72,15 @@ class Model:
         declared = self._file.outputs
         chosen = declared if positions is None else [declared[position] for position in positions]
         return {info.name: result for info, result in zip(chosen, results)}
+
+    def profile(self, feed: Mapping[str, Any], runs: int = 10, outputs: Iterable[str] | None = None) -> Profile:
+        """Time `predict` by node, operator and stage, over `runs` calls that follow an untimed one."""
+        from kinference.execution.recorder import Recorder
+
+        recorder = Recorder(runs)
+        wanted = list(outputs) if isinstance(outputs, Iterator) else outputs
+        self.predict(feed, wanted)
+        return recorder.record(lambda: self.predict(feed, wanted))
 
     def _run(self, plan: Plan, positions: tuple[int, ...] | None, inputs: list[Any], sizes: Any) -> list[Any]:
         with np.errstate(all="ignore"):

@@ -41,7 +41,7 @@ def _positive_numbers(parts: list[str], problem: str) -> list[int]:
     return [int(part) for part in parts]
 
 
-def _together(*options: Decorator) -> Decorator:
+def together(*options: Decorator) -> Decorator:
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         for option in reversed(options):
             command = option(command)
@@ -65,9 +65,14 @@ precisions_option = click.option(
     help="Least accuracy, or all to compare them. Default: float32.",
 )
 
+device_option = click.option(
+    "--device", default="cpu", help="cpu (the default), or numpy for the portable operators."
+)
+threads_option = click.option("--threads", type=click.IntRange(min=1), help="Default: see `kinference info`.")
+
 # These reach `ki.load` under their own names.
-load_options = _together(
-    click.option("--device", default="cpu", help="cpu (the default), or numpy for the portable operators."),
+load_options = together(
+    device_option,
     click.option(
         "--external-data-folder",
         type=click.Path(exists=True, file_okay=False, path_type=Path),
@@ -75,7 +80,7 @@ load_options = _together(
     ),
 )
 
-feed_options = _together(
+feed_options = together(
     click.option(
         "-i",
         "--input",

@@ -10,8 +10,8 @@ import click
 
 import kinference as ki
 from kinference.cli.display import counted, duration, preview, table, value_type
-from kinference.cli.feeds import complete_feed
-from kinference.cli.options import feed_options, load_options, precision_option
+from kinference.cli.feeds import Feed, complete_feed
+from kinference.cli.options import feed_options, load_options, precision_option, threads_option
 from kinference.cli.reading import read_feed
 from kinference.cli.writing import write_npz
 from kinference.loading.layouts import listing
@@ -26,7 +26,7 @@ from kinference.loading.layouts import listing
 )
 @precision_option
 @load_options
-@click.option("--threads", type=click.IntRange(min=1), help="Default: see `kinference info`.")
+@threads_option
 def run(
     source: str,
     more_files: tuple[str, ...],
@@ -50,11 +50,7 @@ def run(
     model = ki.load(source, **load_arguments)
     load_seconds = time.perf_counter() - start
 
-    feed = read_feed(source, model.inputs, files + more_files, texts, tokenizer)
-    if texts:
-        feed = complete_feed(model.inputs, feed)
-    elif not feed and (required := [info.name for info in model.inputs if not info.optional]):
-        raise click.UsageError(f"give the inputs with --input or --text; the model takes {listing(required)}")
+    feed = given_feed(source, model, files + more_files, texts, tokenizer)
     start = time.perf_counter()
     results = model.predict(feed, outputs=list(outputs) or None)
     run_seconds = time.perf_counter() - start
@@ -65,3 +61,14 @@ def run(
     click.echo(
         f"loaded in {duration(load_seconds)}, ran in {duration(run_seconds)} on {counted(model.threads, 'thread')}"
     )
+
+
+def given_feed(
+    source: str, model: ki.Model, files: tuple[str, ...], texts: tuple[str, ...], tokenizer: Path | None
+) -> Feed:
+    feed = read_feed(source, model.inputs, files, texts, tokenizer)
+    if texts:
+        return complete_feed(model.inputs, feed)
+    if not feed and (required := [info.name for info in model.inputs if not info.optional]):
+        raise click.UsageError(f"give the inputs with --input or --text; the model takes {listing(required)}")
+    return feed

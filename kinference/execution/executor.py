@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,9 @@ from kinference.graph import Graph, Node, Value
 
 if TYPE_CHECKING:
     from kinference.execution.factory import Operator, OperatorFactory
+
+# While a profile is taken, this runs the programs of the thread that takes it.
+OBSERVER: ContextVar[Callable[[Program, Sequence[Any]], list[Any]] | None] = ContextVar("observer", default=None)
 
 
 class Step(NamedTuple):
@@ -69,10 +73,15 @@ class Program:
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
         """The outputs, given the graph's inputs followed by its captured values."""
+        observer = OBSERVER.get()
+        return self.run_steps(self.steps, arguments) if observer is None else observer(self, arguments)
+
+    def run_steps(self, steps: Sequence[Step], arguments: Sequence[Any]) -> list[Any]:
+        """Like `run`, on stand-ins for the program's own steps."""
         slots = self._initial.copy()
         slots[self._arguments] = arguments
         read = slots.__getitem__
-        for run, reads, writes, frees, node in self.steps:
+        for run, reads, writes, frees, node in steps:
             try:
                 result = run(*map(read, reads))
                 if type(result) is np.ndarray and len(writes) == 1:

@@ -1,0 +1,157 @@
+"""Translation: a result for each line, in order."""
+
+from __future__ import annotations
+
+import os
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from kinference.errors import InputError, ModelError
+from kinference.text.generator import Generator
+from kinference.text.languages import choose_task
+from kinference.text.request import Result
+from kinference.text.settings import model_defaults
+
+_BATCHES_IN_WINDOW = 16
+_DEFAULT_MAX_LENGTH = 512
+_LENGTH_SETTINGS = ("max_length", "max_new_tokens")
+_NO_LIMIT = 10**9  # tokenizer_config.json says 1e30 for none
+
+# The full stops of Chinese and Japanese need no space after them.
+_SENTENCE_END = re.compile(
+    r"[.!?\u2026\u061f\u0964]+[\"')\]\u2019\u201c\u201d\xab\xbb]*\s+|[\u3002\uff01\uff1f]+\u300d?\s*"
+)
+
+
+class Translation(NamedTuple):
+    """A line is translated in `parts` pieces: none if it is blank, and one a sentence if it is too long."""
+
+    text: str
+    tokens: list[int]
+    cut_off: bool  # whether it hit the length limit
+    parts: int
+
+
+class Translator:
+    """The prefix, beams and length come from the model's config for the pair `source` to `target`.
+
+    Either language can be left out if only one pair then fits. The other arguments are those of `Generator`.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        source: str | None = None,
+        target: str | None = None,
+        prefix: str | None = None,
+        device: str = "cpu",
+        precision: str = "float32",
+        threads: int | None = None,
+        vocabulary: Sequence[int] | None = None,
+        shortlist: bool = False,
+    ) -> None:
+        self.generator = Generator(folder, device, precision, threads, vocabulary, shortlist)
+        self.model = model = self.generator.model
+        if not model.is_encoder_decoder:
+            raise ModelError(f"{folder}: translation needs an encoder-decoder model, and this one has no encoder")
+        task = choose_task(model.config, model.tokenizer_config, source, target, prefix)
+        self.source, self.target, self.prefix, self.settings = task
+        limits = (model.max_positions, model.tokenizer_config.get("model_max_length"))
+        self.max_source_tokens = next((n for n in limits if isinstance(n, int) and 0 < n < _NO_LIMIT), None)
+        defaults = model_defaults(model.config, model.generation_config) | self.settings
+        if not any(defaults.get(name) for name in _LENGTH_SETTINGS):
+            self.settings["max_length"] = _DEFAULT_MAX_LENGTH
+
+    def translate(self, lines: Iterable[str], batch_size: int = 32, **settings: Any) -> list[str]:
+        """A string for each line. Warns of the lines that hit the length limit."""
+        sources = self._sources(lines)
+        results = list(self._window(sources, batch_size, self._settings(settings), None))
+        if numbers := [str(number) for number, result in enumerate(results, 1) if result.cut_off]:
+            lines_hit = f"line {numbers[0]}" if len(numbers) == 1 else f"lines {', '.join(numbers)}"
+            warnings.warn(f"{lines_hit} hit the length limit; see max_new_tokens", stacklevel=2)
+        return [result.text for result in results]
+
+    def translations(
+        self,
+        lines: Iterable[str],
+        batch_size: int = 32,
+        progress: Callable[[], object] | None = None,
+        **settings: Any,
+    ) -> Iterator[Translation]:
+        """Each line's result, as soon as it and those before it are finished.
+
+        All lines are checked before this returns. `progress` is called whenever any line is finished.
+        """
+        chosen = self._settings(settings)
+        self.generator.generate([], batch_size=batch_size, **chosen)  # checks those
+        sources, size = self._sources(lines), _BATCHES_IN_WINDOW * batch_size
+        windows = (sources[start : start + size] for start in range(0, len(sources), size))
+        return (result for window in windows for result in self._window(window, batch_size, chosen, progress))
+
+    def _settings(self, given: dict[str, Any]) -> dict[str, Any]:
+        replaced = _LENGTH_SETTINGS if any(given.get(name) is not None for name in _LENGTH_SETTINGS) else ()
+        return {name: value for name, value in self.settings.items() if name not in replaced} | given
+
+    def _sources(self, lines: Iterable[str]) -> list[list[list[int]]]:
+        if isinstance(lines, str | bytes) or not isinstance(lines, Iterable):
+            raise InputError(f"lines must be a list of strings, not {type(lines).__name__}")
+        sources = []
+        for number, line in enumerate(lines, 1):
+            try:
+                sources.append(self._parts(line))
+            except InputError as error:
+                raise InputError(f"line {number}: {error}") from None
+        return sources
+
+    def _parts(self, line: str) -> list[list[int]]:
+        if not isinstance(line, str):
+            raise InputError(f"expected a string, not {type(line).__name__}")
+        if not (line := line.strip()):
+            return []
+        whole, limit = self.model.encode(self.prefix + line), self.max_source_tokens
+        if limit is None or len(whole) <= limit:
+            return [whole]
+        parts = [self.model.encode(self.prefix + sentence) for sentence in sentences(line)]
+        if (longest := max(map(len, parts))) > limit:
+            raise InputError(f"a sentence has {longest} tokens, and the model takes {limit}; split it")
+        return parts
+
+    def _window(
+        self,
+        sources: list[list[list[int]]],
+        batch_size: int,
+        settings: dict[str, Any],
+        progress: Callable[[], object] | None,
+    ) -> Iterator[Translation]:
+        places = [(line, part) for line, parts in enumerate(sources) for part in range(len(parts))]
+        done: list[dict[int, Result]] = [{} for _ in sources]
+        prompts = [part for parts in sources for part in parts]
+        completed = self.generator.as_completed(prompts, batch_size=batch_size, **settings)
+        try:
+            for parts, results in zip(sources, done):
+                if progress and not parts:
+                    progress()
+                while len(results) < len(parts):
+                    index, result = next(completed)
+                    line, part = places[index]
+                    done[line][part] = result
+                    if progress and len(done[line]) == len(sources[line]):
+                        progress()
+                yield _joined([results[part] for part in range(len(parts))])
+        finally:
+            completed.close()
+
+
+def sentences(line: str) -> list[str]:
+    """Split after closing punctuation, unless a small letter follows, as it does after most abbreviations."""
+    ends = [end.end() for end in _SENTENCE_END.finditer(line) if not line[end.end() : end.end() + 1].islower()]
+    pieces = (line[start:end].strip() for start, end in zip([0, *ends], [*ends, len(line)]))
+    return [piece for piece in pieces if piece]
+
+
+def _joined(results: list[Result]) -> Translation:
+    text = " ".join(piece for result in results for piece in result.text.strip().splitlines())
+    tokens = [token for result in results for token in result.tokens]
+    return Translation(text, tokens, any(result.finish_reason == "length" for result in results), len(results))
