@@ -11,6 +11,7 @@ from bench.chart import draw_chart
 from bench.engines import ENGINES
 from bench.machine import describe_machine, measure_ceilings
 from bench.measure import Settings
+from bench.options import names_option, results_option
 from bench.report import result_record, results_table
 from bench.suites import SUITES
 from bench.worker import prepare_environment
@@ -19,33 +20,18 @@ from kinference.cli.options import named_precisions, precisions_option, thread_c
 from kinference.cpu.machine import default_threads
 
 
-def engine_names(text: str) -> list[str]:
-    names = list(dict.fromkeys(text.split(",")))
-    if not set(names) <= set(ENGINES):
-        raise click.BadParameter(f"choose among {','.join(ENGINES)}")
-    return names
-
-
 @click.command()
 @click.argument("suites", type=click.Choice(list(SUITES)), nargs=-1)
 @click.option("--threads", type=thread_counts, metavar="N[,N...]", help="Default: as `kinference info` shows.")
 @click.option("--rounds", type=click.IntRange(min=1), default=9, show_default=True, help="Turns for each engine.")
-@click.option(
-    "--engines", type=engine_names, metavar="NAME[,NAME...]", default=",".join(ENGINES), show_default=True
-)
+@names_option("--engines", ENGINES, ENGINES)
 @precisions_option
 @click.option(
     "--sentences",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="News sentences, one a line, for the models' inputs. Default: random tokens.",
 )
-@click.option(
-    "--results",
-    "folder",
-    type=click.Path(file_okay=False, path_type=Path),
-    default=Path(__file__).parent / "results",
-    help="Where each suite's .txt, .json and .png go. Default: bench/results.",
-)
+@results_option
 def main(
     suites: tuple[str, ...],
     threads: list[int] | None,

@@ -40,7 +40,7 @@ def open_matmul(engine: str, threads: int, precision: str) -> Predict:
     return open_model(engine, _matmul_model(), threads, precision)
 
 
-def onnxruntime_session(model: str | bytes, threads: int) -> Any:
+def onnxruntime_options(threads: int) -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime  # type: ignore[import-untyped]
 
@@ -48,6 +48,13 @@ def onnxruntime_session(model: str | bytes, threads: int) -> Any:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
+    return options
+
+
+def onnxruntime_session(model: str | bytes, threads: int) -> Any:
+    options = onnxruntime_options(threads)
+    import onnxruntime
+
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 

@@ -14,8 +14,8 @@ from kinference.cpu import ceilings, machine
 _ATTEMPTS = 2  # noise only ever lowers a ceiling, so the best attempt counts
 
 
-def describe_machine() -> dict[str, str]:
-    versions = {engine: _installed_version(engine) for engine in ENGINES} | {OURS: ki.__version__}
+def describe_machine(packages: Sequence[str] = ENGINES) -> dict[str, str]:
+    versions = {engine: _installed_version(engine) for engine in packages} | {OURS: ki.__version__}
     return {
         "cpu": _cpu_name(),
         "instruction set": machine.instruction_set().value,

@@ -48,17 +48,20 @@ def packed_weight_bytes(name: str, precision: str) -> int:
 @cache
 def _distinct_weights(name: str) -> tuple[int, int]:
     """The elements that products read, and the bytes of the rest. A tied weight and its copy count once."""
-    graph = onnx.load(model_file(name)).graph
-    operands = {node.input[1] for node in graph.node if node.op_type in ("MatMul", "Gemm")}
     multiplied, others = {}, {}
-    for tensor in graph.initializer:
-        array = onnx.numpy_helper.to_array(tensor)
-        checksum = int(array.reshape(-1).view(f"u{array.itemsize}").sum(dtype=np.uint64))  # ignores the order
-        key = tuple(sorted(array.shape)), checksum
-        if tensor.name in operands:
-            multiplied[key] = array.size
-        else:
-            others[key] = array.nbytes
+    for file in ("model.onnx", "encoder_model.onnx", "decoder_model.onnx"):
+        if not (model_folder(name) / file).exists():
+            continue
+        graph = onnx.load(model_folder(name) / file).graph
+        operands = {node.input[1] for node in graph.node if node.op_type in ("MatMul", "Gemm")}
+        for tensor in graph.initializer:
+            array = onnx.numpy_helper.to_array(tensor)
+            checksum = int(array.reshape(-1).view(f"u{array.itemsize}").sum(dtype=np.uint64))  # ignores the order
+            key = tuple(sorted(array.shape)), checksum
+            if tensor.name in operands:
+                multiplied[key] = array.size
+            else:
+                others[key] = array.nbytes
     return sum(multiplied.values()), sum(size for key, size in others.items() if key not in multiplied)
 
 

@@ -27,22 +27,23 @@ class Worker:
     Between requests the process is stopped. Its threads would spin for a while, and waiting for that is slow.
     """
 
-    def __init__(self, open_engine: Callable[[], Predict]) -> None:
+    def __init__(self, open_engine: Callable[[], Any]) -> None:
         self._open_engine = open_engine
         self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         self._stopped: int | None = None
 
     def start_case(self, feeds: list[Arrays]) -> list[Arrays]:
         """Make these feeds the work of the coming turns, and return their results."""
-        return self._request(_start_case, self._open_engine, feeds)
+        return self.call(_start_case, feeds)
 
     def turn(self, seconds: float) -> list[float]:
         """Time passes over the feeds."""
-        return self._request(_turn, seconds)
+        return self.call(_turn, seconds)
 
-    def _request(self, function: Callable[..., Any], *arguments: object) -> Any:
+    def call(self, function: Callable[..., Any], *arguments: object) -> Any:
+        """The result of `function(engine, *arguments)` in the worker's process."""
         self._resume()
-        pid, result = self._process.submit(_answer, function, *arguments).result()
+        pid, result = self._process.submit(_answer, self._open_engine, function, *arguments).result()
         self._stopped = pid
         os.kill(pid, signal.SIGSTOP)
         return result
@@ -64,23 +65,23 @@ class Worker:
 _state: dict[str, Any] = {}  # of the worker process
 
 
-def _answer(function: Callable[..., Any], *arguments: object) -> tuple[int, Any]:
-    return os.getpid(), function(*arguments)
-
-
-def _start_case(open_engine: Callable[[], Predict], feeds: list[Arrays]) -> list[Arrays]:
+def _answer(open_engine: Callable[[], Any], function: Callable[..., Any], *arguments: object) -> tuple[int, Any]:
     try:
-        if "predict" not in _state:
-            _state["predict"] = open_engine()
-        # Copies, as an array that came through a pipe lacks the alignment and huge pages of NumPy's own.
-        _state["feeds"] = [_copied(feed) for feed in feeds]
-        return [_copied(_state["predict"](feed)) for feed in _state["feeds"]]
+        if "engine" not in _state:
+            _state["engine"] = open_engine()
+        return os.getpid(), function(_state["engine"], *arguments)
     except Exception as error:  # an engine's own exception type may not be importable by the parent
         raise RuntimeError(f"{type(error).__name__}: {error}") from error
 
 
-def _turn(seconds: float) -> list[float]:
-    predict, feeds = _state["predict"], _state["feeds"]
+def _start_case(predict: Predict, feeds: list[Arrays]) -> list[Arrays]:
+    # Copies, as an array that came through a pipe lacks the alignment and huge pages of NumPy's own.
+    _state["feeds"] = [_copied(feed) for feed in feeds]
+    return [_copied(predict(feed)) for feed in _state["feeds"]]
+
+
+def _turn(predict: Predict, seconds: float) -> list[float]:
+    feeds = _state["feeds"]
 
     def one_pass() -> None:
         for feed in feeds:
