@@ -15,6 +15,7 @@ from bench.text.engines import CTRANSLATE2, ENGINES
 from bench.text.memory import memory
 from bench.text.shapes import shapes
 from bench.text.sheet import Sheet
+from bench.text.stages import stages
 from bench.worker import prepare_environment
 from kinference.cli.display import table
 from kinference.cpu.machine import default_threads
@@ -22,14 +23,14 @@ from kinference.cpu.machine import default_threads
 PARTS: dict[str, Callable[[Settings, Sheet], None]] = {
     part.__name__: part
     for part in (
-        translation.single, translation.batches, translation.vocabulary, translation.beams,
+        translation.single, translation.batches, translation.vocabulary, translation.beams, stages,
         completion.smollm2, completion.gpt2, completion.latency, completion.typing, memory, shapes,
     )
 }  # fmt: skip
 _FILE, _COUNT = click.Path(exists=True, dir_okay=False, path_type=Path), click.IntRange(min=1)
 
 
-def beam_sizes(text: str) -> list[int]:
+def sizes(text: str) -> list[int]:
     return [_COUNT(part) for part in text.split(",")]
 
 
@@ -42,7 +43,8 @@ def beam_sizes(text: str) -> list[int]:
 @names_option("--precisions", ki.PRECISIONS, ["float32"])
 @click.option("--threads", type=_COUNT, help="Default: as `kinference info` shows.")
 @click.option("--rounds", type=_COUNT, help="Prompts in the parts that generate. Default: each part's own.")
-@click.option("--beams", type=beam_sizes, metavar="N[,N...]", default="1,2,3,4,5,10,15", show_default=True)
+@click.option("--beams", type=sizes, metavar="N[,N...]", default="1,2,3,4,5,10,15", show_default=True)
+@click.option("--batch-sizes", type=sizes, metavar="N[,N...]", default="1,32", show_default=True)
 @click.option("--label", help="Added to the result files' names, to keep a run beside another of the same part.")
 @results_option
 def main(
@@ -55,6 +57,7 @@ def main(
     threads: int | None,
     rounds: int | None,
     beams: list[int],
+    batch_sizes: list[int],
     label: str | None,
     folder: Path,
 ) -> None:
@@ -66,7 +69,7 @@ def main(
     prepare_environment()
     folder.mkdir(parents=True, exist_ok=True)
     threads = threads or default_threads().value
-    settings = Settings(sentences, references, every, engines, precisions, threads, rounds, beams)
+    settings = Settings(sentences, references, every, engines, precisions, threads, rounds, beams, batch_sizes)
     machine = describe_machine([OURS, CTRANSLATE2, "sacrebleu"])
     click.echo(table([*machine.items(), ("threads", str(threads))]))
     for part in parts:

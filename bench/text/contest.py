@@ -27,6 +27,7 @@ class Settings:
     threads: int
     rounds: int | None
     beams: Sequence[int]
+    batch_sizes: Sequence[int]
 
     def ours(self, model: str = TRANSLATOR) -> list[Entrant]:
         return [Entrant(OURS, precision, model) for precision in self.precisions]

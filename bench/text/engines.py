@@ -73,7 +73,7 @@ def tokenizer(model: str) -> Tokenizer:
 
 
 def our_translator(entrant: Entrant, threads: int) -> Any:
-    from kinference.text import Translator
+    from kinference.text.translator import Translator
 
     return Translator(
         model_folder(entrant.model), source="en", target="de", precision=entrant.precision, threads=threads,

@@ -21,5 +21,5 @@ def shapes(settings: Settings, sheet: Sheet) -> None:
         entrants = [Entrant(OURS, precision, shape.name) for shape in SHAPES]
         runs = contest(entrants, [Generate(batch, _TOKENS, BEAMS) for batch in sources], settings)
         for shape, (entrant, run) in zip(SHAPES, runs.items()):
-            times = {"time": float(np.median(run.seconds)), "ratio to first": run.total / runs[entrants[0]].total}
+            times = {"time": float(np.median(run.seconds)), "ratio": runs[entrants[0]].total / run.total}
             sheet.add({"engine": str(entrant), **shape._asdict(), **times})

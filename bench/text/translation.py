@@ -34,12 +34,12 @@ def batches(settings: Settings, sheet: Sheet) -> None:
 
 
 def vocabulary(settings: Settings, sheet: Sheet) -> None:
-    """The full vocabulary, the automatic shortlist and a fixed subset, singly and in batches."""
+    """The full vocabulary, the automatic shortlist and a fixed subset, for each of --batch-sizes."""
     corpus = Corpus(settings)
     tokens = corpus.other_tokens()
     for full in settings.ours():
         shortlist, subset = replace(full, variant=SHORTLIST), replace(full, variant=SUBSET, vocabulary=tokens)
-        for batch_size in (1, BATCH_SIZE):
+        for batch_size in settings.batch_sizes:
             runs = contest([full, shortlist, subset], corpus.slices(BEAMS, batch_size), settings)
             for entrant in runs:
                 size = {"tokens": len(tokens)} if entrant == subset else {}
