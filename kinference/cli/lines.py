@@ -20,6 +20,8 @@ def read_lines(path: Path) -> list[str]:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{name} is not UTF-8 text (line {line}); save it as UTF-8") from None
+    if "\n" not in text and "\r" in text.rstrip():
+        raise InputError(f"{name} ends its lines with carriage returns alone; save it with LF or CRLF")
     return [line.removesuffix("\r") for line in text.removesuffix("\n").split("\n")] if text else []
 
 

@@ -59,6 +59,8 @@ def profile(**options: Any) -> None:
     loading = {name: options[name] for name in ("device", "precision", "threads")}
     if options["prompts"] or options["lines"]:
         taken = _profile_text(loading, **{name: options[name] for name in options.keys() - _FOR_ONE_CALL})
+    elif Path(options["model"], "encoder_model.onnx").is_file():
+        raise click.UsageError("give --translate or --generate for an encoder and a decoder, or name one's file")
     else:
         source, files = options["model"], options["files"] + options["more_files"]
         model = ki.load(source, external_data_folder=options["external_data_folder"], **loading)

@@ -68,10 +68,12 @@ def _timed_functions(decoder: Decoder) -> Iterator[tuple[Any, str, str]]:
         return
     # These need the compiled kernels, which the numpy device does without.
     from kinference.text import ragged
+    from kinference.text.cache import Cache
     from kinference.text.positions import PositionTables
     from kinference.text.vocabulary import NativeLogits
 
     yield ragged.RaggedDecoder, "step", REORDERING
+    yield Cache, "_grow", "growing the cache"
     yield ragged, "store", CROSS_ATTENTION
     yield PositionTables, "rows", EMBEDDING
     yield decoder, "project", OUTPUT_PROJECTION

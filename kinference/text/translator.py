@@ -5,16 +5,19 @@ from __future__ import annotations
 import os
 import re
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from kinference.errors import InputError, ModelError
+from kinference.text.batch import DEFAULT_BATCH_SIZE, Batch
 from kinference.text.generator import Generator
 from kinference.text.languages import choose_task
-from kinference.text.request import Result
-from kinference.text.settings import model_defaults
+from kinference.text.request import Request, Result
+from kinference.text.settings import Settings, model_defaults
 
-_BATCHES_IN_WINDOW = 16
+_BATCHES_IN_WINDOW = 2
 _DEFAULT_MAX_LENGTH = 512
 _LENGTH_SETTINGS = ("max_length", "max_new_tokens")
 _NO_LIMIT = 10**9  # tokenizer_config.json says 1e30 for none
@@ -64,10 +67,9 @@ class Translator:
         if not any(defaults.get(name) for name in _LENGTH_SETTINGS):
             self.settings["max_length"] = _DEFAULT_MAX_LENGTH
 
-    def translate(self, lines: Iterable[str], batch_size: int = 32, **settings: Any) -> list[str]:
+    def translate(self, lines: Iterable[str], batch_size: int = DEFAULT_BATCH_SIZE, **settings: Any) -> list[str]:
         """A string for each line. Warns of the lines that hit the length limit."""
-        sources = self._sources(lines)
-        results = list(self._window(sources, batch_size, self._settings(settings), None))
+        results = list(self.translations(lines, batch_size, **settings))
         if numbers := [str(number) for number, result in enumerate(results, 1) if result.cut_off]:
             lines_hit = f"line {numbers[0]}" if len(numbers) == 1 else f"lines {', '.join(numbers)}"
             warnings.warn(f"{lines_hit} hit the length limit; see max_new_tokens", stacklevel=2)
@@ -76,7 +78,7 @@ class Translator:
     def translations(
         self,
         lines: Iterable[str],
-        batch_size: int = 32,
+        batch_size: int = DEFAULT_BATCH_SIZE,
         progress: Callable[[], object] | None = None,
         **settings: Any,
     ) -> Iterator[Translation]:
@@ -84,15 +86,13 @@ class Translator:
 
         All lines are checked before this returns. `progress` is called whenever any line is finished.
         """
-        chosen = self._settings(settings)
-        self.generator.generate([], batch_size=batch_size, **chosen)  # checks those
-        sources, size = self._sources(lines), _BATCHES_IN_WINDOW * batch_size
-        windows = (sources[start : start + size] for start in range(0, len(sources), size))
-        return (result for window in windows for result in self._window(window, batch_size, chosen, progress))
+        batch, resolved = self.generator.batch(batch_size), self._settings(settings)
+        return self._in_order(self._sources(lines), batch, batch_size, resolved, progress or (lambda: None))
 
-    def _settings(self, given: dict[str, Any]) -> dict[str, Any]:
+    def _settings(self, given: dict[str, Any]) -> Settings:
         replaced = _LENGTH_SETTINGS if any(given.get(name) is not None for name in _LENGTH_SETTINGS) else ()
-        return {name: value for name, value in self.settings.items() if name not in replaced} | given
+        kept = {name: value for name, value in self.settings.items() if name not in replaced}
+        return self.generator.settings(**(kept | given))
 
     def _sources(self, lines: Iterable[str]) -> list[list[list[int]]]:
         if isinstance(lines, str | bytes) or not isinstance(lines, Iterable):
@@ -118,30 +118,40 @@ class Translator:
             raise InputError(f"a sentence has {longest} tokens, and the model takes {limit}; split it")
         return parts
 
-    def _window(
+    def _in_order(
         self,
         sources: list[list[list[int]]],
+        batch: Batch,
         batch_size: int,
-        settings: dict[str, Any],
-        progress: Callable[[], object] | None,
+        settings: Settings,
+        progress: Callable[[], object],
     ) -> Iterator[Translation]:
-        places = [(line, part) for line, parts in enumerate(sources) for part in range(len(parts))]
-        done: list[dict[int, Result]] = [{} for _ in sources]
-        prompts = [part for parts in sources for part in parts]
-        completed = self.generator.as_completed(prompts, batch_size=batch_size, **settings)
-        try:
-            for parts, results in zip(sources, done):
-                if progress and not parts:
-                    progress()
-                while len(results) < len(parts):
-                    index, result = next(completed)
-                    line, part = places[index]
-                    done[line][part] = result
-                    if progress and len(done[line]) == len(sources[line]):
+        """A window of lines joins before the last one has left, so small windows still keep the batch full."""
+        upcoming = iter(sources)
+        started: deque[list[Request]] = deque()  # the requests of each line that is not yet yielded
+        unfinished: dict[Request, set[Request]] = {}  # the rest of each request's line, itself included
+        with batch:
+            while True:
+                if len(batch) <= batch_size:
+                    window = islice(upcoming, _BATCHES_IN_WINDOW * batch_size)
+                    lines = [[Request(self.model, part, settings) for part in parts] for parts in window]
+                    started += lines
+                    for line in lines:
+                        rest = set(line)
+                        unfinished |= dict.fromkeys(line, rest)
+                        if not line:
+                            progress()
+                    for request in sorted(chain(*lines), key=lambda request: -len(request.tokens)):
+                        batch.add(request)
+                if not started:
+                    return
+                for request in batch.step():
+                    rest = unfinished.pop(request)
+                    rest.remove(request)
+                    if not rest:
                         progress()
-                yield _joined([results[part] for part in range(len(parts))])
-        finally:
-            completed.close()
+                while started and not any(request in unfinished for request in started[0]):
+                    yield _joined([request.result() for request in started.popleft()])
 
 
 def sentences(line: str) -> list[str]:
