@@ -2,5 +2,6 @@
 
 from kinference.text.generator import Generator
 from kinference.text.request import Result
+from kinference.text.translator import Translator
 
-__all__ = ["Generator", "Result"]
+__all__ = ["Generator", "Result", "Translator"]

@@ -24,14 +24,25 @@ class SharedDecoder:
     def __init__(self, decoder: Decoder) -> None:
         self.decoder = decoder
         self.lock = threading.RLock()  # The garbage collector may close an abandoned stream during a step.
+        self._turnstile = threading.Lock()
         self._kept: tuple[Any, list[int]] | None = None
+
+    def wait_for_turn(self) -> None:
+        """Let a thread that waits for the lock go first. Without this, the last holder tends to win it again."""
+        with self._turnstile, self.lock:
+            pass
 
     def keep(self, state: Any, tokens: list[int]) -> None:
         """Take over a state whose first beam starts with these tokens."""
         self.decoder.truncate(state, len(tokens))
-        old, self._kept = self._kept, (state, tokens)
-        if old:
-            self.decoder.release(old[0])
+        self.forget()
+        self._kept = state, tokens
+
+    def forget(self) -> None:
+        with self.lock:
+            kept, self._kept = self._kept, None
+            if kept:
+                self.decoder.release(kept[0])
 
     def take(self, prompt: list[int]) -> tuple[Any, int]:
         """Hand over the kept state, or None, and how much of the prompt it holds. That is never all of it."""
@@ -89,6 +100,7 @@ class Batch:
 
         If this raises, the running requests are cancelled and their states released. The waiting ones remain.
         """
+        self._shared.wait_for_turn()
         with self._shared.lock:
             try:
                 left = self._retire()

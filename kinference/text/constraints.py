@@ -67,25 +67,28 @@ def _repeats(sequence: list[int], size: int) -> Sequence[int]:
     return found
 
 
-def penalize(logits: Logits, row: int, seen: list[int], penalty: float, origin: float, banned: Set[int]) -> float:
-    """Scale the logits of the tokens in `seen`, measured from `origin`. Returns the probability that this adds."""
-    tokens = np.fromiter(set(seen) - banned, np.int64)
-    old = logits.get(row, tokens).astype(np.float64)
-    relative = old - origin
-    new = (origin + np.where(relative < 0, relative * penalty, relative / penalty)).clip(-1e38, 1e38)
-    logits.set(row, tokens, new)
+def penalize(logits: Logits, row: int, tokens: list[int], penalty: float, origin: float) -> None:
+    """Scale these tokens' logits, measured from `origin`."""
+    ids = np.array(tokens, np.int64)
+    relative = logits.get(row, ids) - np.float64(origin)
+    scaled = relative * np.where(relative < 0, penalty, 1 / penalty)
+    logits.set(row, ids, scaled + origin)
+
+
+def probability(logits: Logits, row: int, tokens: list[int]) -> float:
+    """Of these tokens together, by the normalizer that the model gave."""
     normalizer = logits.normalizers[row]
-    return float((np.exp(np.minimum(new - normalizer, 600)) - np.exp(old - normalizer)).sum())
+    values = logits.get(row, tokens).tolist() if tokens else []
+    return sum(math.exp(min(logit - normalizer, 600)) for logit in values)
 
 
 def renormalized(logits: Logits, row: int, added: float, banned: Set[int]) -> float:
     """A row's log-sum-exp without the banned tokens, after a penalty has `added` to its probabilities."""
     normalizer = logits.normalizers[row]
     tokens = list(banned)
-    lost = sum(math.exp(x - normalizer) for x in logits.get(row, tokens).tolist()) if tokens else 0.0
-    if (left := 1 + added - lost) > 0.1:
+    if 0.1 < (left := 1 + added - probability(logits, row, tokens)) < 1e100:
         return normalizer + math.log(left)
-    # So little is left that the subtraction has lost digits.
+    # The subtraction has lost digits, or a probability was too large to hold.
     values, columns = logits.row(row)
     values = values[~np.isin(columns, tokens)].astype(np.float64)
     peak = values.max(initial=-np.inf)

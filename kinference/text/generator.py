@@ -55,6 +55,8 @@ class Generator:
                 if len(given) == 1:
                     raise
                 raise InputError(f"prompt {index}: {error}") from None
+        if len(given) > 1:  # The cache can shrink after a large batch only if nothing is left in it.
+            self._shared.forget()
         # The longest go first, so that the batch does not end on a few long ones.
         for request in sorted(indices, key=lambda request: -len(request.tokens)):
             batch.add(request, reuse=resolved.reuse and len(given) == 1)

@@ -18,11 +18,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Result:
-    """`tokens` are the new ones, with the end token or those of the stop string. `text` has neither,
-    and is empty if the model has no tokenizer.
+    """`tokens` are the new ones, with the end token or those of the stop string. `text` has no special
+    tokens and ends before the stop string. It is empty if the model has no tokenizer.
 
     `score` is the sum of their log-probabilities over `len(tokens) ** length_penalty`.
-    `alternatives` lists all `num_return_sequences` results, this one first.
+    `alternatives` lists up to `num_return_sequences` results, this one first.
     """
 
     text: str

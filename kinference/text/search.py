@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence, Set
 from typing import Literal, NamedTuple, TypeAlias
 
-from kinference.text.constraints import Constraints, penalize, renormalized
+from kinference.text.constraints import Constraints, penalize, probability, renormalized
 from kinference.text.logits import Candidate, Logits
 from kinference.text.settings import Settings
 
@@ -56,14 +56,7 @@ class Search(ABC):
         banned = self._constraints.banned(self.sequences)
         normalizers = logits.normalizers[first_row : first_row + len(banned)]
         if settings.repetition_penalty != 1 or settings.renormalize_logits:
-            for beam, sequence in enumerate(self.sequences):
-                row, added = first_row + beam, 0.0
-                if settings.repetition_penalty != 1:
-                    # Beam search penalizes log-probabilities, and the other searches logits.
-                    origin = normalizers[beam] if settings.num_beams > 1 else 0.0
-                    added = penalize(logits, row, sequence, settings.repetition_penalty, origin, banned[beam])
-                if settings.renormalize_logits:
-                    normalizers[beam] = renormalized(logits, row, added, banned[beam])
+            normalizers = [self._rescale(logits, first_row + beam, beam, each) for beam, each in enumerate(banned)]
         for beam, tokens in enumerate(banned):
             if len(tokens) > _MOST_SKIPPED:
                 logits.set(first_row + beam, list(tokens), float("-inf"))
@@ -81,6 +74,18 @@ class Search(ABC):
     @abstractmethod
     def update(self, candidates: list[Candidate]) -> None:
         """Make candidates the next beams, or results."""
+
+    def _rescale(self, logits: Logits, row: int, beam: int, banned: Set[int]) -> float:
+        """Penalize a beam's repetitions, and return the normalizer of its row."""
+        penalty, renormalize = self.settings.repetition_penalty, self.settings.renormalize_logits
+        normalizer, added = logits.normalizers[row], 0.0
+        if penalty != 1:
+            seen = list(set(self.sequences[beam]) - banned)
+            before = probability(logits, row, seen) if renormalize else 0.0
+            # Beam search penalizes log-probabilities, and the other searches logits.
+            penalize(logits, row, seen, penalty, normalizer if self.settings.num_beams > 1 else 0.0)
+            added = probability(logits, row, seen) - before if renormalize else 0.0
+        return renormalized(logits, row, added, banned) if renormalize else normalizer
 
     def _reason(self, sequence: list[int], token: int) -> FinishReason | None:
         """Why the sequence is over after this token, if it is."""
