@@ -24,13 +24,7 @@ class SharedDecoder:
     def __init__(self, decoder: Decoder) -> None:
         self.decoder = decoder
         self.lock = threading.RLock()  # The garbage collector may close an abandoned stream during a step.
-        self._turnstile = threading.Lock()
         self._kept: tuple[Any, list[int]] | None = None
-
-    def wait_for_turn(self) -> None:
-        """Let a thread that waits for the lock go first. Without this, the last holder tends to win it again."""
-        with self._turnstile, self.lock:
-            pass
 
     def keep(self, state: Any, tokens: list[int]) -> None:
         """Take over a state whose first beam starts with these tokens."""
@@ -100,7 +94,6 @@ class Batch:
 
         If this raises, the running requests are cancelled and their states released. The waiting ones remain.
         """
-        self._shared.wait_for_turn()
         with self._shared.lock:
             try:
                 left = self._retire()
