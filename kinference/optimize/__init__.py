@@ -4,7 +4,17 @@ from collections.abc import Sequence
 
 from kinference.graph import Facts, Graph, Value
 from kinference.graph.signature import ValueInfo
-from kinference.optimize import activations, attention, canonical, linear, lowering, norms, quantized, rotary
+from kinference.optimize import (
+    activations,
+    attention,
+    canonical,
+    heads,
+    linear,
+    lowering,
+    norms,
+    quantized,
+    rotary,
+)
 from kinference.optimize.chains import fuse_chains
 from kinference.optimize.exactness import hides_a_target_type
 from kinference.optimize.half import widen_halves
@@ -23,7 +33,7 @@ _FIRST_RULES = [
     *activations.RULES,
     *linear.MAKING_RULES,
 ]
-_SECOND_RULES = [*canonical.RULES, *linear.GROWING_RULES, *rotary.RULES, *attention.RULES]
+_SECOND_RULES = [*canonical.RULES, *linear.GROWING_RULES, *rotary.RULES, *heads.RULES, *attention.RULES]
 
 
 def optimize(graph: Graph, facts: Facts, feed_sizes: Value, outputs: Sequence[ValueInfo]) -> None:
