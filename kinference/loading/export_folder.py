@@ -65,7 +65,7 @@ class ExportFolder:
     def text(self, name: str) -> str | None:
         file = self.file(name)
         try:
-            return file and file.read_text("utf-8-sig")
+            return file.read_text("utf-8-sig") if file else None
         except (OSError, UnicodeError) as error:
             raise ModelError(f"{self.label}: cannot read {name}: {error}") from error
 

@@ -30,7 +30,7 @@ class Cache:
         if count > len(self._free):
             self._grow(max(2 * (self._capacity - len(self._free) + count), _LEAST_SLOTS))
         taken = self._free[: -count - 1 : -1]
-        del self._free[-count:]
+        del self._free[len(self._free) - count :]
         return taken
 
     def give_back(self, slots: list[int]) -> None:

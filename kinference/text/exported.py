@@ -16,8 +16,8 @@ from kinference.model import Model
 from kinference.text import signature
 from kinference.text.decoder import Decoder, Move
 from kinference.text.logits import Logits
+from kinference.text.signature import LOGITS
 
-_LOGITS = "logits"
 _PLAIN_INPUTS = {signature.TOKENS, signature.MASK, signature.POSITIONS, signature.TOKEN_TYPES}
 _DECODER_INPUTS = {signature.SOURCE, signature.SOURCE_MASK, signature.CACHE_POSITIONS, signature.CACHE_SWITCH}
 
@@ -64,13 +64,15 @@ class ExportedDecoder(Decoder):
                     raise UnsupportedError(f"cannot generate text with a model that has the input {info.name!r}")
             if all(info.name != signature.TOKENS for info in model.inputs):
                 raise UnsupportedError(f"cannot generate text with a model without the input {signature.TOKENS!r}")
-        if all(info.name != _LOGITS for info in self._first.outputs):
-            raise ModelError(f"the model has no output {_LOGITS!r}; export it for the task of generating text")
+        if not any(
+            info.name == LOGITS and (not info.shape or len(info.shape) == 3) for info in self._first.outputs
+        ):
+            raise ModelError(f"the model gives no {LOGITS} for each token; export it for generating text")
         if any(info.name == signature.SOURCE for info in self._first.inputs) != (self._encoder is not None):
             raise ModelError("is_encoder_decoder in config.json does not fit the decoder's inputs")
 
     def _count_logits(self) -> int:
-        shape = next(info.shape for info in self._first.outputs if info.name == _LOGITS)
+        shape = next(info.shape for info in self._first.outputs if info.name == LOGITS)
         if shape and isinstance(shape[-1], int) and shape[-1] > 0:
             return shape[-1]
         return self._advance(Move(self.begin([[0]])[0], [0], [[0]])).shape[1]
@@ -101,9 +103,9 @@ class ExportedDecoder(Decoder):
         model = self._later if known else self._first
         # The source's keys are made once: the cached branch of a merged export returns dummies for them.
         renewed = {past: name for past, name in self._presents.items() if not (known and _is_of_source(past))}
-        results = model.predict(_feed(model, state, state.tokens[:, known:], known), [_LOGITS, *renewed.values()])
+        results = model.predict(_feed(model, state, state.tokens[:, known:], known), [LOGITS, *renewed.values()])
         state.past.update({past: results[name] for past, name in renewed.items()})
-        return results[_LOGITS][:, -1]
+        return results[LOGITS][:, -1]
 
     def truncate(self, state: _State, length: int) -> None:
         state.tokens = state.tokens[:1, :length]

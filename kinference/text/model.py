@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -52,6 +51,9 @@ class TextModel:
             raise ModelError(f"{files.label}: has no config.json, which the exporter writes beside the model")
         self.generation_config: dict[str, Any] = files.settings("generation_config.json") or {}
         self.tokenizer_config: dict[str, Any] = files.settings("tokenizer_config.json") or {}
+        self.chat_template = self._read_chat_template()
+        tokenizer_file = files.file("tokenizer.json")
+        self._tokenizer = Tokenizer(tokenizer_file) if tokenizer_file else None
         limits = (self.config.get(name) for name in _POSITION_LIMITS)
         self.max_positions: int | None = next((n for n in limits if isinstance(n, int) and n > 0), None)
 
@@ -60,13 +62,18 @@ class TextModel:
         self.decoder: Decoder = opened.decoder
         self.vocabulary_size: int = opened.vocabulary_size
         self.fallback_reason: str | None = opened.fallback_reason
+        declared = self.config.get("vocab_size")
+        if isinstance(declared, int) and self.vocabulary_size < declared and not self.is_encoder_decoder:
+            raise ModelError(
+                f"{files.label}: does not generate text: it gives {self.vocabulary_size} logits for a token, "
+                f"but its vocabulary has {declared}"
+            )
 
     @property
     def threads(self) -> int:
         return self._engine.thread_count()
 
-    @cached_property
-    def chat_template(self) -> str | None:
+    def _read_chat_template(self) -> str | None:
         template = self._folder.text("chat_template.jinja") or self.tokenizer_config.get("chat_template")
         if isinstance(template, list):  # several, by name
             named = (each for each in template if isinstance(each, dict) and each.get("name") == "default")
@@ -82,11 +89,6 @@ class TextModel:
 
     def decode(self, tokens: Sequence[int], skip_special: bool = True) -> str:
         return self._needed_tokenizer().decode(tokens, skip_special)
-
-    @cached_property
-    def _tokenizer(self) -> Tokenizer | None:
-        file = self._folder.file("tokenizer.json")
-        return file and Tokenizer(file)
 
     def _needed_tokenizer(self) -> Tokenizer:
         if self._tokenizer is None:

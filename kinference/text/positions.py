@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from kinference.text import signature
 from kinference.text.step_graph import DoesNotQualifyError, StepGraph, token_axis
 
 _FIRST_LENGTH, _TRIAL_LENGTH = 64, 5
+_MOST_SPARE = 512  # a mask takes the square of its length
 _HIDDEN = -9000.0  # a mask this low gives any sane score the weight 0
 
 
@@ -34,7 +36,7 @@ class PositionTables:
         self._tables: list[np.ndarray] = []
         self.biases: list[Bias] = []
         try:
-            self.cover(_TRIAL_LENGTH, room=_TRIAL_LENGTH)
+            self._extend(_TRIAL_LENGTH)
             self.cover(_TRIAL_LENGTH + 1)
         except (UnsupportedError, InputError, ValueError) as error:
             raise DoesNotQualifyError(str(error)) from error
@@ -43,14 +45,20 @@ class PositionTables:
         """The step graph's `by_position` for tokens at these positions."""
         return [table.take(positions, axis) for table, axis in zip(self._tables, self._axes)]
 
-    def cover(self, length: int, room: int | None = None) -> None:
+    def cover(self, length: int) -> None:
         if length <= self._length:
             return
-        room = room or max(length + length // 2, _FIRST_LENGTH)
-        while (arrays := self._evaluate(room)) is None:  # the model's own tables end somewhere
-            if room == length:
-                raise InputError(f"the model cannot take a sequence of {length} tokens")
+        room = max(length + min(length // 2, _MOST_SPARE), _FIRST_LENGTH)
+        while room > length:
+            with suppress(InputError, UnsupportedError):  # the model's own tables, or its formulas, end somewhere
+                return self._extend(room)
             room = (room + length) // 2
+        self._extend(length)
+
+    def _extend(self, room: int) -> None:
+        arrays = self._evaluate(room)
+        if arrays is None:
+            raise InputError(f"the model cannot take a sequence of {room} tokens")
         tables, biases = arrays[: len(self._axes)], [_bias(mask, room) for mask in arrays[len(self._axes) :]]
         if not self._are_extended_by(tables, biases):
             raise UnsupportedError("what the model computes for a position changes with the sequence's length")

@@ -61,6 +61,8 @@ class RaggedDecoder(Decoder):
         shortlist: bool = False,
     ) -> None:
         self._threads = factory.threads
+        if [info.name for info in decoder.outputs[:1]] != [signature.LOGITS]:
+            raise DoesNotQualifyError(f"its first output is not {signature.LOGITS!r}")
         bound = BoundStep(derive(decoder), factory)
         bound_encoder = encoder and BoundStep(derive(encoder), factory)
         step = bound.graph
@@ -136,7 +138,7 @@ class RaggedDecoder(Decoder):
     def begin(self, sources: Sequence[Sequence[int] | None]) -> list[_State]:
         if not self._encoder or not sources:
             return [_State() for _ in sources]
-        given = [source for source in sources if source]
+        given = [source for source in sources if source is not None and len(source)]
         if len(given) < len(sources):
             raise InputError("an encoder needs at least one token")
         with np.errstate(all="ignore"):
@@ -164,7 +166,7 @@ class RaggedDecoder(Decoder):
             slots[:, length:].flat[:] = taken
             state.slots = slots
             for row in new:
-                tokens += row
+                tokens.extend(row)
                 last_rows.append(len(tokens) - 1)
             positions += [*range(length, length + count)] * beams
             own.append((slots, count))

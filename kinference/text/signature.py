@@ -10,6 +10,7 @@ from kinference.graph.signature import ValueInfo
 TOKENS, MASK, POSITIONS, TOKEN_TYPES = "input_ids", "attention_mask", "position_ids", "token_type_ids"
 SOURCE, SOURCE_MASK = "encoder_hidden_states", "encoder_attention_mask"
 CACHE_POSITIONS, CACHE_SWITCH = "cache_position", "use_cache_branch"
+LOGITS = "logits"
 
 
 def is_past(info: ValueInfo) -> bool:

@@ -18,15 +18,16 @@ class Tokenizer:
         except ImportError:
             raise UnsupportedError('text needs the tokenizers package: pip install "kinference[text]"') from None
         try:
-            self._tokenizer: Any = tokenizers.Tokenizer.from_file(str(file))
-            if hasattr(self._tokenizer, "compile"):  # tokenizers 1.0 and later
-                self._tokenizer.padding = self._tokenizer.truncation = None
-                self._tokenizer = self._tokenizer.compile()
+            tokenizer: Any = tokenizers.Tokenizer.from_file(str(file))
+            if hasattr(tokenizer, "compile"):  # tokenizers 1.0 and later
+                tokenizer.padding = tokenizer.truncation = None
+                tokenizer = tokenizer.compile()
             else:
-                self._tokenizer.no_padding()
-                self._tokenizer.no_truncation()
+                tokenizer.no_padding()
+                tokenizer.no_truncation()
         except Exception as error:  # the library raises plain Exception
             raise InputError(f"cannot read the tokenizer {file}: {error}") from None
+        self._tokenizer = tokenizer
 
     def encode(self, text: str, special_tokens: bool = True) -> list[int]:
         try:
