@@ -35,6 +35,7 @@ const ki_kernels KI_TABLE = {
     .byte_offset = BYTE_OFFSET,
 #endif
     .dots = dots,
+    .mix_rows = mix_rows,
     .score_slots = score_slots,
     .mix_slots = mix_slots,
     .rotate_halves = rotate_halves,

@@ -104,6 +104,9 @@ typedef struct {
     void (*dots)(float *out, const float *x, const float *rows, ptrdiff_t stride, int count, int depth,
                  int accumulate);
 
+    /* out = the sum of weights[i] * rows[i] over at most 8 rows, added to out if accumulate */
+    void (*mix_rows)(float *out, const float *weights, const float *rows, ptrdiff_t stride, int count, int columns,
+                     int accumulate);
     /* out[i] = x . keys[i]. Meanwhile the same slots of `values` are prefetched. */
     void (*score_slots)(float *out, const float *x, const ki_slots *keys, const ki_slots *values);
     /* out = factor * the sum of weights[i] * values[i], added to out if accumulate */

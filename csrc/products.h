@@ -142,6 +142,23 @@ static void dots(float *out, const float *x, const float *rows, ptrdiff_t stride
     for (; j < count; j++) dots_sized(out + j, x, rows + j * stride, stride, 1, depth, accumulate);
 }
 
+INLINE void mix_sized(float *out, const float *weights, const float *rows, ptrdiff_t stride, const int count,
+                      int columns, int accumulate) {
+    vf left[8];
+    UNROLL for (int j = 0; j < count; j++) left[j] = vf_set(weights[j]);
+    EACH_VECTOR(columns, {
+        vf sum = left[0] * vf_read(rows + i, n);
+        UNROLL for (int j = 1; j < count; j++) sum = vf_fma(left[j], vf_read(rows + j * stride + i, n), sum);
+        vf_write(out + i, accumulate ? sum + vf_read(out + i, n) : sum, n);
+    });
+}
+
+static void mix_rows(float *out, const float *weights, const float *rows, ptrdiff_t stride, int count, int columns,
+                     int accumulate) {
+    if (count == 8) return mix_sized(out, weights, rows, stride, 8, columns, accumulate);
+    for (int j = 0; j < count; j++) mix_sized(out, weights + j, rows + j * stride, 0, 1, columns, accumulate || j);
+}
+
 INLINE double spin_in(const int format, int64_t rounds) {
     enum { SUMS = TILE_ROWS * TILE_VECTORS };
     volatile float opaque = 0.5f;

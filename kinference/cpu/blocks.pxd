@@ -73,6 +73,7 @@ cdef extern from "kernels.h" nogil:
         int lanes, tile_rows, tile_columns, fast_int16, byte_offset
         Multiply multiply[FORMATS]
         void (*dots)(float*, const float*, const float*, ptrdiff_t, int, int, int) noexcept nogil
+        void (*mix_rows)(float*, const float*, const float*, ptrdiff_t, int, int, int) noexcept nogil
         void (*score_slots)(float*, const float*, const Slots*, const Slots*) noexcept nogil
         void (*mix_slots)(float*, const float*, float, const Slots*, int) noexcept nogil
         void (*rotate_halves)(float*, const float*, const float*, const float*, int) noexcept nogil

@@ -14,6 +14,7 @@ cdef enum Source:
     PACKED  # b is in panels
     PACK  # each task packs its blocks of b
     IN_PLACE  # b's rows are read where they lie
+    ONE_ROW  # the same for one row of a, which follows a few rows of b to their ends
     DOTS  # b's columns are contiguous, and read where they lie
 
 

@@ -26,6 +26,8 @@ cdef enum:
     MOST_GROUP_COLUMNS = 288
     STREAMS = 64  # the rows of b that are read side by side, in place
     STREAMED_COLUMNS = 1536
+    ONE_ROW_COLUMNS = 8192
+    DOTS_A_TASK = 1 << 17  # multiply-adds for each row
     STREAM_AHEAD = 2  # panels
     WIDEN_FROM_ROWS = 96
     CACHED_C_BYTES = 400000  # a larger result is prefetched tile by tile
@@ -184,6 +186,17 @@ cdef void multiply_by_dots(const Job* job, const Share* share) noexcept nogil:
                 )
 
 
+cdef void multiply_one_row(const Job* job, const Share* share) noexcept nogil:
+    cdef const Layout* layout = job.product.b.layout
+    cdef Py_ssize_t at, column, stop = min(share.stop_panel * layout.width, job.product.b.columns)
+    for at from 0 <= at < layout.depth by 8:
+        for column from share.first_panel * layout.width <= column < stop by BLOCK:
+            layout.kernels.mix_rows(
+                share.c + column, share.a + at, corner(share.b, at, column).data, share.b.row_stride,
+                min(layout.depth - at, 8), min(stop - column, BLOCK), at > 0,
+            )
+
+
 cdef Upcoming following(const Job* job, const Share* share, Py_ssize_t index) noexcept nogil:
     """What the thread that owns this task reads after it: its next task, or its part of the next product."""
     cdef const Packed* successor = &job.product.successor
@@ -213,6 +226,8 @@ cdef void multiply_share(const void* data, Py_ssize_t index, char* scratch) noex
     cdef unsigned mode = ki_flush_denormals() if flushes else 0
     if product.source == DOTS:
         multiply_by_dots(job, &share)
+    elif product.source == ONE_ROW:
+        multiply_one_row(job, &share)
     else:
         for at from 0 <= at < product.b.layout.depth by job.stretch:
             multiply_stretch(job, &share, at, <float*>scratch)
@@ -250,17 +265,20 @@ cdef int multiply(const Product* product, int threads) except -1:
     job.widens |= layout.format == GRID8 or layout.format == GRID4
     job.fetches_c = 4 * rows * columns > CACHED_C_BYTES and rows > FEW_ROWS
     if product.source == PACKED:
-        # A group and the one that it prefetches share L2 with the rows.
-        group_columns = pieces(3 * l2_bytes, (8 if rows > CHUNK_ROWS else 16) * 4 * BLOCK)
+        # A group and the one that it prefetches share L2 with the rows. Small tasks end more evenly.
+        group_columns = pieces(3 * l2_bytes, (8 if rows > CHUNK_ROWS and layout.per_step == 1 else 16) * 4 * BLOCK)
         share_out(&job, matrices, CHUNK_ROWS, min(group_columns, MOST_GROUP_COLUMNS) if rows > FEW_ROWS else 1)
     elif product.source == PACK:
         share_out(&job, matrices, PACK_CHUNK_ROWS, MOST_GROUP_COLUMNS)
     elif product.source == IN_PLACE and product.plain_b.row_stride <= CLOSE_ROWS:
         share_out(&job, matrices, CHUNK_ROWS, columns)
-    else:
+    elif product.source == IN_PLACE:
         share_out(&job, matrices, rows, STREAMED_COLUMNS)
-        if product.source == IN_PLACE:
-            job.stretch = STREAMS
+        job.stretch = STREAMS
+    elif product.source == ONE_ROW:
+        share_out(&job, matrices, rows, ONE_ROW_COLUMNS)
+    else:
+        share_out(&job, matrices, rows, pieces(DOTS_A_TASK, layout.depth))
     if product.source == PACK or job.widens:
         staged_panels = pieces(job.panels, job.groups)
     elif product.source == IN_PLACE:

@@ -6,7 +6,7 @@ from libc.string cimport memcpy, memset
 from kinference.cpu.blocks cimport BAND, BLOCK, FLOAT32, even_length, pieces, prefetch_rows, round_up
 from kinference.cpu.buffers cimport Buffer, borrow, new_floats
 from kinference.cpu.gemm cimport (
-    CLOSE_ROWS, DOTS, IN_PLACE, PACK, PACKED, Packed, Product, Rows, Source, begin_product, multiply
+    CLOSE_ROWS, DOTS, IN_PLACE, ONE_ROW, PACK, PACKED, Packed, Product, Rows, Source, begin_product, multiply
 )
 from kinference.cpu.layout cimport (
     Layout, Matrix, corner, format_number, integer_format, offset, pack_block, plan_layout
@@ -94,6 +94,8 @@ cdef int multiply_prepacked(
 cdef Source source_for(Py_ssize_t rows, Py_ssize_t depth, Matrix b, Py_ssize_t columns) noexcept:
     if b.row_stride == 1 and depth > 1 and (b.column_stride != 1 or columns == 1):
         return DOTS if rows <= DOTS_ROWS else PACK
+    if b.column_stride == 1 and rows == 1 and columns > CLOSE_ROWS:
+        return ONE_ROW
     if b.column_stride == 1 and (rows <= IN_PLACE_ROWS or 0 <= b.row_stride <= CLOSE_ROWS):
         return IN_PLACE
     return PACK
