@@ -46,13 +46,17 @@ cdef struct Product:
     const float* bias
     const Code* epilogue
     Block operands[MOST_OPERANDS]  # the epilogue's inputs; the first stands for the product
+    const Layout* reader  # if not NULL, the result goes to `words`, as that product's left operand, and not to c
+    Rows words
     Packed successor  # what the next product reads, if `data` is not NULL
 
 
 cdef inline void begin_product(Product* product, Source source, Packed b, float* c) noexcept nogil:
     product.source, product.b, product.c, product.c_stride = source, b, c, b.columns
     product.batch, product.b_zeros, product.bias, product.epilogue = NULL, NULL, NULL, NULL
-    product.successor.data = NULL
+    product.successor.data, product.reader = NULL, NULL
 
 
+cdef bint quantizes_result(const Packed* b, Py_ssize_t rows, const Layout* reader, int threads) noexcept nogil
+cdef void quantize_block(const Layout* layout, const Rows* words, Py_ssize_t row, Py_ssize_t at, Rows x) noexcept nogil
 cdef int multiply(const Product* product, int threads) except -1

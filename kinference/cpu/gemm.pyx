@@ -11,7 +11,7 @@ Each element is summed in an order that the shapes and strides alone decide, so 
 from libc.stdint cimport uint16_t
 
 from kinference.cpu.blocks cimport (
-    BAND, BLOCK, FLOAT32, Tile, ki_flush_denormals, ki_l2_bytes, ki_restore_float_mode, pieces,
+    BAND, BLOCK, FLOAT32, INT8, Quantizing, Tile, ki_flush_denormals, ki_l2_bytes, ki_restore_float_mode, pieces,
     prefetch_rows, round_up,
 )
 from kinference.cpu.elementwise cimport interpret
@@ -28,16 +28,33 @@ cdef enum:
     STREAMED_COLUMNS = 1536
     ONE_ROW_COLUMNS = 8192
     DOTS_A_TASK = 1 << 17  # multiply-adds for each row
+    RESULT_STRIDE = BLOCK + 16
+    QUANTIZED_ROWS = 4
     STREAM_AHEAD = 2  # panels
     WIDEN_FROM_ROWS = 96
     CACHED_C_BYTES = 400000  # a larger result is prefetched tile by tile
 
+#TUNE
+cdef Py_ssize_t FOLD_ROWS = 16
 cdef Py_ssize_t l2_bytes = ki_l2_bytes()
+#END
+def tune(name, v):
+    global FOLD_ROWS, l2_bytes
+    if name == "FOLD_ROWS":
+        old = FOLD_ROWS
+        FOLD_ROWS = v
+        return old
+    if name == "l2_bytes":
+        old = l2_bytes
+        l2_bytes = v
+        return old
+#ENDDEF
 
 
 cdef struct Job:
     const Product* product
     Py_ssize_t stretch, tiles, chunks, panels, groups, tasks, team
+    Py_ssize_t run_panels  # of a group that is a block of the reader, how many are in L2 together
     bint widens  # whether narrow weights become floats once for all tiles, not in each
     bint fetches_c
 
@@ -53,7 +70,7 @@ cdef struct Share:
     const float* a
     Matrix b
     float* c
-    Py_ssize_t first_tile, stop_tile, first_panel, stop_panel
+    Py_ssize_t c_stride, first_tile, stop_tile, first_panel, stop_panel
     Upcoming after
 
 
@@ -80,7 +97,7 @@ cdef void run_tile(
     for i in range(1, inputs):
         blocks[i] = operand_at(product, i, row, column)
     if job.fetches_c:
-        for i in range(max(inputs, 1)):
+        for i in range(product.reader != NULL, max(inputs, 1)):
             if blocks[i].step and blocks[i].stride:
                 prefetch_rows(blocks[i].data, blocks[i].stride, tile.rows, tile.columns)
     product.b.layout.kernels.multiply[format](tile)
@@ -134,7 +151,7 @@ cdef void multiply_stretch(const Job* job, const Share* share, Py_ssize_t at, fl
     cdef bint last = at + job.stretch >= layout.depth
     cdef Tile tile
     tile.steps = min(job.stretch // layout.per_step, layout.steps - first_step)
-    tile.a_stride, tile.c_stride, tile.accumulate = a.stride, product.c_stride, at > 0
+    tile.a_stride, tile.c_stride, tile.accumulate = a.stride, share.c_stride, at > 0
     tile.block_steps, tile.a_zero = layout.block // layout.per_step, a.zero
     cdef Py_ssize_t staged_from = stage(job, share, at, tile.steps, scratch)
 
@@ -153,7 +170,7 @@ cdef void multiply_stretch(const Job* job, const Share* share, Py_ssize_t at, fl
         for panel in range(panels):
             column = (share.first_panel + panel) * width
             tile.columns = min(width, product.b.columns - column)
-            tile.c = share.c + row * product.c_stride + column
+            tile.c = share.c + row * share.c_stride + column
             tile.prefetch_step = pace
             tile.prefetch = ahead.data + panel * ahead.panel_bytes + (index - share.first_tile) * tile.steps * pace
             if share.first_panel + panel >= staged_from:
@@ -197,6 +214,36 @@ cdef void multiply_one_row(const Job* job, const Share* share) noexcept nogil:
             )
 
 
+cdef void quantize_block(const Layout* layout, const Rows* words, Py_ssize_t row, Py_ssize_t at, Rows x) noexcept nogil:
+    """Make the floats of x the block at depth `at` of the words, from `row` on."""
+    cdef Py_ssize_t i, stride = words.stride
+    cdef Quantizing blocks
+    for i from 0 <= i < x.count by QUANTIZED_ROWS:
+        blocks = Quantizing(
+            <float*>words.data + (row + i) * stride + at // layout.per_step,
+            <float*>words.scales + (row + i) * stride + at // layout.block,
+            x.data + i * x.stride, stride, stride, x.stride,
+            min(x.count - i, QUANTIZED_ROWS), min(layout.block, layout.depth - at), words.zero,
+        )
+        (layout.kernels.quantize_int8 if layout.format == INT8 else layout.kernels.quantize_int16)(&blocks)
+
+
+cdef void multiply_into_words(const Job* job, Share whole, float* scratch) noexcept nogil:
+    """The task's result is one block of the reader's rows. As floats it never leaves L2."""
+    cdef const Product* product = job.product
+    cdef Py_ssize_t at, panel, column = whole.first_panel * product.b.layout.width
+    cdef Py_ssize_t row = whole.first_tile * product.a.count // job.tiles
+    cdef Rows result = Rows(scratch, whole.stop_tile * product.a.count // job.tiles - row, RESULT_STRIDE, NULL, NULL, 0)
+    cdef Share run = whole
+    run.c, run.c_stride = scratch - row * RESULT_STRIDE - column, RESULT_STRIDE
+    for panel from whole.first_panel <= panel < whole.stop_panel by job.run_panels:
+        run.first_panel, run.stop_panel = panel, min(panel + job.run_panels, whole.stop_panel)
+        run.after = whole.after if run.stop_panel == whole.stop_panel else stretch_of(&product.b, run.stop_panel, 0)
+        for at from 0 <= at < product.b.layout.depth by job.stretch:
+            multiply_stretch(job, &run, at, NULL)
+    quantize_block(product.reader, &product.words, row, column, result)
+
+
 cdef Upcoming following(const Job* job, const Share* share, Py_ssize_t index) noexcept nogil:
     """What the thread that owns this task reads after it: its next task, or its part of the next product."""
     cdef const Packed* successor = &job.product.successor
@@ -214,18 +261,24 @@ cdef void multiply_share(const void* data, Py_ssize_t index, char* scratch) noex
     cdef Py_ssize_t matrix = index // job.groups // job.chunks
     cdef Share share
     share.a, share.b, share.c = product.a.data, product.plain_b, product.c
+    share.c_stride = product.c_stride
     if product.batch:
         share.a = <const float*>address(product.batch, 0, matrix, product.batch.rank)
         share.b.data = <float*>address(product.batch, 1, matrix, product.batch.rank)
         share.c += matrix * product.a.count * product.c_stride
     share.first_tile, share.stop_tile = chunk * job.tiles // job.chunks, (chunk + 1) * job.tiles // job.chunks
     share.first_panel, share.stop_panel = group * job.panels // job.groups, (group + 1) * job.panels // job.groups
+    if product.reader:
+        share.first_panel = group * product.reader.block // product.b.layout.width
+        share.stop_panel = min((group + 1) * product.reader.block // product.b.layout.width, job.panels)
     share.after = following(job, &share, index) if product.source == PACKED else Upcoming(NULL, 0, 0)
 
     cdef bint flushes = product.b.layout.per_step == 1  # the scales of integers may be subnormal
     cdef unsigned mode = ki_flush_denormals() if flushes else 0
     if product.source == DOTS:
         multiply_by_dots(job, &share)
+    elif product.reader:
+        multiply_into_words(job, share, <float*>scratch)
     elif product.source == ONE_ROW:
         multiply_one_row(job, &share)
     else:
@@ -252,6 +305,13 @@ cdef void share_out(Job* job, Py_ssize_t matrices, Py_ssize_t chunk_rows, Py_ssi
     job.team = min(job.team, job.tasks)
 
 
+cdef bint quantizes_result(const Packed* b, Py_ssize_t rows, const Layout* reader, int threads) noexcept nogil:
+    """Whether a product of integers should set `reader`. Either way its result is quantized to the same bits."""
+    if b.layout.per_step == 1 or reader.per_step == 1 or reader.block % b.layout.width or rows <= FOLD_ROWS:
+        return False
+    return pieces(rows, CHUNK_ROWS) * pieces(b.columns, reader.block) >= 4 * team_size(threads, 1e9)
+
+
 cdef int multiply(const Product* product, int threads) except -1:
     """Run a product, none of whose sizes is 0."""
     cdef const Layout* layout = product.b.layout
@@ -267,7 +327,12 @@ cdef int multiply(const Product* product, int threads) except -1:
     if product.source == PACKED:
         # A group and the one that it prefetches share L2 with the rows. Small tasks end more evenly.
         group_columns = pieces(3 * l2_bytes, (8 if rows > CHUNK_ROWS and layout.per_step == 1 else 16) * 4 * BLOCK)
-        share_out(&job, matrices, CHUNK_ROWS, min(group_columns, MOST_GROUP_COLUMNS) if rows > FEW_ROWS else 1)
+        group_columns = min(group_columns, MOST_GROUP_COLUMNS) if rows > FEW_ROWS else 1
+        share_out(&job, matrices, CHUNK_ROWS, group_columns)
+        if product.reader:
+            job.run_panels, job.groups = pieces(group_columns, layout.width), pieces(columns, product.reader.block)
+            job.tasks = job.chunks * job.groups
+            job.team = min(job.team, job.tasks)
     elif product.source == PACK:
         share_out(&job, matrices, PACK_CHUNK_ROWS, MOST_GROUP_COLUMNS)
     elif product.source == IN_PLACE and product.plain_b.row_stride <= CLOSE_ROWS:
@@ -284,4 +349,6 @@ cdef int multiply(const Product* product, int threads) except -1:
     elif product.source == IN_PLACE:
         staged_panels = 1
     cdef Py_ssize_t scratch_bytes = 4 * staged_panels * min(job.stretch, layout.depth) * layout.width
+    if product.reader:
+        scratch_bytes = 4 * pieces(job.tiles, job.chunks) * layout.kernels.tile_rows * RESULT_STRIDE
     return parallel_for(multiply_share, &job, job.tasks, job.team, nanoseconds, scratch_bytes)

@@ -18,6 +18,8 @@ FORMAT_NAMES = ("float32", "bfloat16", "float16", "int16", "int8", "8-bit weight
 
 cdef enum:
     INT8_BLOCK = 256  # on BERT, 512 has a third more error, and 128 little less
+    LONG_DEPTH = 1536
+    LONG_BLOCK = 384  # whole panels of any width, so the product before can quantize its own result
     STRETCH_STEPS = 512
     GRID_STRETCH = 128  # as floats, a panel of this depth stays in L1
     ROTATED = 64  # int8 rotates groups of this length
@@ -56,6 +58,8 @@ cdef Layout plan_layout(const Kernels* kernels, int format, Py_ssize_t depth) no
     layout.header_rows = layout.per_step // 2
     layout.row_bytes = layout.width * (2 if format == BFLOAT16 or format == FLOAT16 else 4)
     layout.block = even_length(depth, INT8_BLOCK, ROTATED) if format == INT8 else block_length(depth)
+    if layout.header_rows and depth >= LONG_DEPTH:
+        layout.block = LONG_BLOCK
     layout.steps = pieces(round_up(depth, ROTATED) if format == INT8 else depth, layout.per_step)
     cdef Py_ssize_t blocks = pieces(depth, layout.block)
     cdef Py_ssize_t most = max(STRETCH_STEPS * layout.per_step // layout.block, 1) if layout.header_rows else 1

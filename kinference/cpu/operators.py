@@ -61,17 +61,23 @@ def _numeric(*values: Value | None) -> bool:
 def _linear(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -> Operator:
     bias, others = node.inputs[1], node.inputs[2 + options["weights"] :]
     epilogue = BlockProgram(options["epilogue"], 1 + len(others), factory.threads) if options["epilogue"] else None
-    matrices, left = factory.products.pop(node)
+    matrices, left, reader = factory.products.pop(node)
     panels = factory.weights.panels(matrices)
     kind = IntegerLinear if matrices.exact else Linear
-    linear = kind(panels, bias.array() if bias else None, epilogue, factory.threads)
+    linear = kind(
+        panels,
+        bias.array() if bias else None,
+        epilogue,
+        factory.threads,
+        reader and factory.weights.panels(reader),
+    )
     return Operator(linear, [*left, *others], f"packed gemm, {'exact ' * matrices.exact}{panels.format}")
 
 
 def _integer_matmul(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -> Operator | None:
     if node not in factory.products:
         return None
-    matrices, left = factory.products.pop(node)
+    matrices, left, _ = factory.products.pop(node)
     panels = factory.weights.panels(matrices)
     return Operator(
         IntegerLinear(panels, None, None, factory.threads), left, f"packed gemm, exact {panels.format}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,11 +20,13 @@ BYTES = (np.int8, np.uint8)
 class Product(NamedTuple):
     matrices: Matrices
     left: Sequence[Value | None]  # floats, or bytes with their scale and zero point
+    reader: Matrices | None = None  # of a product that alone reads the result, as its left operand
 
 
 def find_products(graph: Graph, store: WeightStore) -> dict[Node, Product]:
     """In the order in which they run."""
     products = {}
+    readers: Counter[Value | None] = Counter(graph.uses())
     for each in graph.graphs():
         dequantized = {node.outputs[0]: node for node in each.nodes if dequantizes_bytes(node)}
         for node in each.nodes:
@@ -31,6 +34,11 @@ def find_products(graph: Graph, store: WeightStore) -> dict[Node, Product]:
                 products[node] = _linear(node, dequantized.get(node.inputs[0]), store)  # type: ignore[arg-type]
             elif _is_standard(node, "MatMulInteger") and (product := _integer_product(node, store)):
                 products[node] = product
+        by_result = {node.outputs[0]: node for node in each.nodes if node.op == "Linear" and node in products}
+        for node in by_result.values():
+            writer, matrices = by_result.get(node.inputs[0]), products[node].matrices  # type: ignore[arg-type]
+            if writer and readers[node.inputs[0]] == 1 and not matrices.exact:
+                products[writer] = products[writer]._replace(reader=matrices)
     return products
 
 

@@ -3,8 +3,9 @@
 cimport numpy as cnp
 from libc.stdint cimport int16_t, int32_t, uint8_t, uint32_t
 
-from kinference.cpu.blocks cimport INT8, Quantizing, pieces, round_up
+from kinference.cpu.blocks cimport INT8, pieces, round_up
 from kinference.cpu.buffers cimport borrow
+from kinference.cpu.gemm cimport quantize_block
 from kinference.cpu.runtime cimport parallel_for
 
 cnp.import_array()
@@ -21,19 +22,12 @@ cdef struct Conversion:
 
 cdef void quantize_some(const void* data, Py_ssize_t index, char* scratch) noexcept nogil:
     cdef const Conversion* job = <const Conversion*>data
-    cdef const Layout* layout = job.layout
-    cdef Py_ssize_t at, row = index * QUANTIZED_ROWS, stride = job.words.stride
-    cdef Quantizing blocks = Quantizing(
-        <float*>job.words.data + row * stride, <float*>job.words.scales + row * stride,
-        job.floats.data + row * job.floats.stride, stride, stride, job.floats.stride,
-        min(job.floats.count - row, QUANTIZED_ROWS), 0, job.words.zero,
-    )
-    for at from 0 <= at < layout.depth by layout.block:
-        blocks.count = min(layout.block, layout.depth - at)
-        (layout.kernels.quantize_int8 if layout.format == INT8 else layout.kernels.quantize_int16)(&blocks)
-        blocks.words += layout.block // layout.per_step
-        blocks.x += layout.block
-        blocks.scales += 1
+    cdef Py_ssize_t at, row = index * QUANTIZED_ROWS
+    cdef Rows x = job.floats
+    x.count = min(x.count - row, QUANTIZED_ROWS)
+    for at from 0 <= at < job.layout.depth by job.layout.block:
+        x.data = job.floats.data + row * x.stride + at
+        quantize_block(job.layout, &job.words, row, at, x)
 
 
 cdef Buffer new_rows(Rows* rows, const Layout* layout, Py_ssize_t count):
