@@ -34,21 +34,7 @@ cdef enum:
     WIDEN_FROM_ROWS = 96
     CACHED_C_BYTES = 400000  # a larger result is prefetched tile by tile
 
-#TUNE
-cdef Py_ssize_t FOLD_ROWS = 16
 cdef Py_ssize_t l2_bytes = ki_l2_bytes()
-#END
-def tune(name, v):
-    global FOLD_ROWS, l2_bytes
-    if name == "FOLD_ROWS":
-        old = FOLD_ROWS
-        FOLD_ROWS = v
-        return old
-    if name == "l2_bytes":
-        old = l2_bytes
-        l2_bytes = v
-        return old
-#ENDDEF
 
 
 cdef struct Job:
@@ -307,7 +293,7 @@ cdef void share_out(Job* job, Py_ssize_t matrices, Py_ssize_t chunk_rows, Py_ssi
 
 cdef bint quantizes_result(const Packed* b, Py_ssize_t rows, const Layout* reader, int threads) noexcept nogil:
     """Whether a product of integers should set `reader`. Either way its result is quantized to the same bits."""
-    if b.layout.per_step == 1 or reader.per_step == 1 or reader.block % b.layout.width or rows <= FOLD_ROWS:
+    if b.layout.per_step == 1 or reader.per_step == 1 or reader.block % b.layout.width or rows == 0:
         return False
     return pieces(rows, CHUNK_ROWS) * pieces(b.columns, reader.block) >= 4 * team_size(threads, 1e9)
 
