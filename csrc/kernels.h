@@ -107,10 +107,11 @@ typedef struct {
     /* out = the sum of weights[i] * rows[i] over at most 8 rows, added to out if accumulate */
     void (*mix_rows)(float *out, const float *weights, const float *rows, ptrdiff_t stride, int count, int columns,
                      int accumulate);
-    /* out[i] = x . keys[i]. Meanwhile the same slots of `values` are prefetched. */
-    void (*score_slots)(float *out, const float *x, const ki_slots *keys, const ki_slots *values);
+    /* out[i] = x . keys[i]. In both, what lies `ahead` of each row is prefetched. */
+    void (*score_slots)(float *out, const float *x, const ki_slots *keys, ptrdiff_t ahead);
     /* out = factor * the sum of weights[i] * values[i], added to out if accumulate */
-    void (*mix_slots)(float *out, const float *weights, float factor, const ki_slots *values, int accumulate);
+    void (*mix_slots)(float *out, const float *weights, float factor, const ki_slots *values, ptrdiff_t ahead,
+                      int accumulate);
     /* out = x * cos + (-x's second half, x's first half) * sin, on 2 * half elements */
     void (*rotate_halves)(float *out, const float *x, const float *cos, const float *sin, int half);
 

@@ -1,6 +1,5 @@
 /* One query's two products with the rows of a paged cache, which are read where they lie. */
 
-#define SLOTS_AHEAD 8
 #define UNROLL_FOUR _Pragma("GCC unroll 4")
 
 INLINE const float *slot_row(const ki_slots *rows, int i) {
@@ -8,14 +7,12 @@ INLINE const float *slot_row(const ki_slots *rows, int i) {
     return rows->data + slot / KI_PAGE * rows->page_stride + slot % KI_PAGE * rows->size;
 }
 
-INLINE void score_sized(float *out, const float *x, ki_slots keys, ki_slots values, const int size) {
+INLINE void score_sized(float *out, const float *x, ki_slots keys, ptrdiff_t ahead, const int size) {
     keys.size = size;
     for (int j = 0; j < keys.count; j++) {
-        const float *key = slot_row(&keys, j), *value = slot_row(&values, j);
-        const float *later = slot_row(&keys, smaller(j + SLOTS_AHEAD, keys.count - 1));
+        const float *key = slot_row(&keys, j);
         vf sum = vf_set(0);
-        UNROLL_FOUR for (int i = 0; i < size; i += 16)
-            __builtin_prefetch(later + i), __builtin_prefetch(value + i, 0, 2);
+        if (ahead) UNROLL_FOUR for (int i = 0; i < size; i += 16) __builtin_prefetch(key + ahead + i, 0, 2);
         int i = 0;
         UNROLL_FOUR for (; i + LANES <= size; i += LANES) sum = vf_fma(vf_load(x + i), vf_load(key + i), sum);
         if (i < size) sum = vf_fma(vf_load_part(x + i, size - i), vf_load_part(key + i, size - i), sum);
@@ -24,17 +21,18 @@ INLINE void score_sized(float *out, const float *x, ki_slots keys, ki_slots valu
 }
 
 /* A constant size spares the usual heads their loops. */
-static void score_slots(float *out, const float *x, const ki_slots *keys, const ki_slots *values) {
-    if (keys->size == 64) score_sized(out, x, *keys, *values, 64);
-    else if (keys->size == 128) score_sized(out, x, *keys, *values, 128);
-    else score_sized(out, x, *keys, *values, keys->size);
+static void score_slots(float *out, const float *x, const ki_slots *keys, ptrdiff_t ahead) {
+    if (keys->size == 64) score_sized(out, x, *keys, ahead, 64);
+    else if (keys->size == 128) score_sized(out, x, *keys, ahead, 128);
+    else score_sized(out, x, *keys, ahead, keys->size);
 }
 
-INLINE void mix_vectors(float *out, const float *weights, float factor, const ki_slots *values, int accumulate,
-                        int at, const int vectors, int last) {
+INLINE void mix_vectors(float *out, const float *weights, float factor, const ki_slots *values, ptrdiff_t ahead,
+                        int accumulate, int at, const int vectors, int last) {
     vf sums[4] = {vf_set(0), vf_set(0), vf_set(0), vf_set(0)};
     for (int j = 0; j < values->count; j++) {
         const float *value = slot_row(values, j) + at;
+        if (ahead) UNROLL for (int i = 0; i < vectors * LANES; i += 16) __builtin_prefetch(value + ahead + i, 0, 2);
         UNROLL for (int i = 0; i < vectors; i++)
             sums[i] = vf_fma(vf_set(weights[j]), vf_read(value + i * LANES, last), sums[i]);
     }
@@ -44,10 +42,11 @@ INLINE void mix_vectors(float *out, const float *weights, float factor, const ki
     }
 }
 
-static void mix_slots(float *out, const float *weights, float factor, const ki_slots *values, int accumulate) {
+static void mix_slots(float *out, const float *weights, float factor, const ki_slots *values, ptrdiff_t ahead,
+                      int accumulate) {
     int at = 0;
     for (; at + 4 * LANES <= values->size; at += 4 * LANES)
-        mix_vectors(out, weights, factor, values, accumulate, at, 4, LANES);
+        mix_vectors(out, weights, factor, values, ahead, accumulate, at, 4, LANES);
     for (; at < values->size; at += LANES)
-        mix_vectors(out, weights, factor, values, accumulate, at, 1, smaller(values->size - at, LANES));
+        mix_vectors(out, weights, factor, values, ahead, accumulate, at, 1, smaller(values->size - at, LANES));
 }

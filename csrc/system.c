@@ -51,6 +51,8 @@ size_t ki_l2_bytes(void) {
 #if defined(__x86_64__)
 #include <xmmintrin.h>
 
+int ki_has_spare_pipes(void) { return __builtin_cpu_is("amd"); }
+
 unsigned ki_flush_denormals(void) {
     unsigned mode = _mm_getcsr();
     _mm_setcsr(mode | 0x8040); /* flush results to zero, and read operands as zero */
@@ -59,6 +61,7 @@ unsigned ki_flush_denormals(void) {
 
 void ki_restore_float_mode(unsigned mode) { _mm_setcsr(mode); }
 #else
+int ki_has_spare_pipes(void) { return 0; }
 unsigned ki_flush_denormals(void) { return 0; }
 void ki_restore_float_mode(unsigned mode) { (void)mode; }
 #endif

@@ -15,4 +15,7 @@ void ki_restore_float_mode(unsigned mode);
 /* The size of a core's second cache, or a common one if the system does not say. */
 size_t ki_l2_bytes(void);
 
+/* Whether shifts and conversions run beside multiply-adds, not in their place. */
+int ki_has_spare_pipes(void);
+
 #endif

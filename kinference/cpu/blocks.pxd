@@ -74,8 +74,8 @@ cdef extern from "kernels.h" nogil:
         Multiply multiply[FORMATS]
         void (*dots)(float*, const float*, const float*, ptrdiff_t, int, int, int) noexcept nogil
         void (*mix_rows)(float*, const float*, const float*, ptrdiff_t, int, int, int) noexcept nogil
-        void (*score_slots)(float*, const float*, const Slots*, const Slots*) noexcept nogil
-        void (*mix_slots)(float*, const float*, float, const Slots*, int) noexcept nogil
+        void (*score_slots)(float*, const float*, const Slots*, ptrdiff_t) noexcept nogil
+        void (*mix_slots)(float*, const float*, float, const Slots*, ptrdiff_t, int) noexcept nogil
         void (*rotate_halves)(float*, const float*, const float*, const float*, int) noexcept nogil
         void (*copy)(float*, ptrdiff_t, const float*, ptrdiff_t, int, int) noexcept nogil
         void (*transpose)(float*, ptrdiff_t, const float*, ptrdiff_t, int, int) noexcept nogil
@@ -106,6 +106,7 @@ cdef extern from "system.h" nogil:
     void* ki_allocate(size_t)
     void ki_release(void*, size_t)
     size_t ki_l2_bytes()
+    int ki_has_spare_pipes()
     unsigned ki_flush_denormals()
     void ki_restore_float_mode(unsigned)
 

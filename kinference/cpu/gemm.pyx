@@ -11,7 +11,7 @@ Each element is summed in an order that the shapes and strides alone decide, so 
 from libc.stdint cimport uint16_t
 
 from kinference.cpu.blocks cimport (
-    BAND, BLOCK, FLOAT32, INT8, Quantizing, Tile, ki_flush_denormals, ki_l2_bytes, ki_restore_float_mode, pieces,
+    BAND, BLOCK, FLOAT32, INT8, Quantizing, Tile, ki_flush_denormals, ki_has_spare_pipes, ki_l2_bytes, ki_restore_float_mode, pieces,
     prefetch_rows, round_up,
 )
 from kinference.cpu.elementwise cimport interpret
@@ -31,10 +31,10 @@ cdef enum:
     RESULT_STRIDE = BLOCK + 16
     QUANTIZED_ROWS = 4
     STREAM_AHEAD = 2  # panels
-    WIDEN_FROM_ROWS = 96
     CACHED_C_BYTES = 400000  # a larger result is prefetched tile by tile
 
 cdef Py_ssize_t l2_bytes = ki_l2_bytes()
+cdef Py_ssize_t widen_from_rows = 1 << 30 if ki_has_spare_pipes() else 48
 
 
 cdef struct Job:
@@ -307,7 +307,7 @@ cdef int multiply(const Product* product, int threads) except -1:
     cdef Py_ssize_t group_columns
     cdef Job job
     job.product, job.stretch, job.team = product, layout.stretch, team_size(threads, nanoseconds)
-    job.widens = layout.row_bytes < 4 * layout.width and rows >= WIDEN_FROM_ROWS
+    job.widens = layout.row_bytes < 4 * layout.width and rows >= widen_from_rows
     job.widens |= layout.format == GRID8 or layout.format == GRID4
     job.fetches_c = 4 * rows * columns > CACHED_C_BYTES and rows > FEW_ROWS
     if product.source == PACKED:

@@ -24,6 +24,9 @@ cnp.import_array()
 
 PAGE_SLOTS = PAGE
 
+cdef enum:
+    MOST_FETCHED_KEYS = 1024  # more would push each other out of L2
+
 
 cdef struct Sequence:
     Py_ssize_t first_row, queries, keys
@@ -50,8 +53,7 @@ cdef class Sequences:
         if self.cached and len(self.tables) != len(groups):
             raise ValueError("either all sequences have slots or none has")
         for table in self.tables:
-            if table.ndim != 2 or cnp.PyArray_TYPE(table) != cnp.NPY_INT32 or not cnp.PyArray_ISCARRAY_RO(table):
-                raise TypeError("a table of slots is a contiguous matrix of int32")
+            slots_in(table, 2)
             count += table.shape[0]
             for i in range(cnp.PyArray_SIZE(table)):
                 highest = max(highest, (<uint32_t*>table.data)[i])
@@ -70,6 +72,33 @@ cdef class Sequences:
                 self.rows += queries
 
 
+cdef const int32_t* slots_in(cnp.ndarray array, int rank) except NULL:
+    if array.ndim != rank or cnp.PyArray_TYPE(array) != cnp.NPY_INT32 or not cnp.PyArray_ISCARRAY_RO(array):
+        raise TypeError(f"slots must be a contiguous array of int32 and rank {rank}")
+    return <const int32_t*>array.data
+
+
+def extended(cnp.ndarray table not None, parents, cnp.ndarray slots not None, Py_ssize_t first, Py_ssize_t count):
+    """The rows `parents` of a table, each followed by its own `count` of the slots from `first` on."""
+    cdef const int32_t* old = slots_in(table, 2)
+    cdef const int32_t* new = slots_in(slots, 1)
+    cdef Py_ssize_t beam, parent, i, beams = len(parents), length = table.shape[1]
+    if first < 0 or count < 0 or first + beams * count > slots.shape[0]:
+        raise IndexError("there are too few slots")
+    cdef cnp.npy_intp[2] shape = [beams, length + count]
+    cdef cnp.ndarray longer = cnp.PyArray_EMPTY(2, shape, cnp.NPY_INT32, False)
+    cdef int32_t* row
+    for beam in range(beams):
+        parent, row = parents[beam], <int32_t*>longer.data + beam * (length + count)
+        if not 0 <= parent < table.shape[0]:
+            raise IndexError(f"there is no beam {parent}")
+        for i in range(length):
+            row[i] = old[parent * length + i]
+        for i in range(count):
+            row[length + i] = new[first + beam * count + i]
+    return longer
+
+
 cdef int view_packed(Heads* heads, cnp.ndarray x, Py_ssize_t split, Sequences sequences) except -1:
     if not view_heads(heads, x, split) or heads.shape[0] != 1 or heads.shape[2] != sequences.rows:
         raise ValueError(f"expected a batch of one with {sequences.rows} tokens")
@@ -77,8 +106,10 @@ cdef int view_packed(Heads* heads, cnp.ndarray x, Py_ssize_t split, Sequences se
 
 
 cdef int view_pages(Heads* heads, cnp.ndarray pages, Sequences sequences) except -1:
-    if pages.ndim != 4 or cnp.PyArray_TYPE(pages) != cnp.NPY_FLOAT32 or not cnp.PyArray_ISCARRAY(pages):
-        raise TypeError("a cache is a contiguous float32 array of rank 4")
+    if pages.ndim != 4 or cnp.PyArray_TYPE(pages) != cnp.NPY_FLOAT32 or not cnp.PyArray_ISBEHAVED(pages):
+        raise TypeError("a cache is a writable float32 array of rank 4")
+    if pages.strides[2] != 4 * pages.shape[3] or (pages.strides[3] != 4 and pages.shape[3] > 1):
+        raise ValueError("a page's rows must be contiguous")
     if not view_heads(heads, pages, 0) or heads.shape[2] != PAGE or heads.shape[0] * PAGE < sequences.slot_limit:
         raise ValueError("a slot lies outside the cache")
     return 0
@@ -146,11 +177,14 @@ cdef inline Slots slots_of(const Heads* pages, Py_ssize_t head, const Sequence* 
 cdef void attend_in_place(const Ragged* job, const Sequence* sequence, Py_ssize_t head, float* scores) noexcept nogil:
     cdef Py_ssize_t at, row, stride = round_up(sequence.keys, 16), own = head // job.groups
     cdef Slots keys, values
+    # A head's rows lie scattered, so each is prefetched along with the like one of the head before.
+    cdef bint fetches = (head + 1) % job.groups == 0 and own + 1 < job.k.shape[1] and sequence.keys <= MOST_FETCHED_KEYS
     for at from 0 <= at < sequence.keys by BLOCK:
-        keys, values = slots_of(&job.k, own, sequence, at), slots_of(&job.v, own, sequence, at)
+        keys = slots_of(&job.k, own, sequence, at)
         for row in range(sequence.queries):
             job.kernels.score_slots(
-                scores + row * stride + at, row_of(&job.q, 0, head, sequence.first_row + row), &keys, &values
+                scores + row * stride + at, row_of(&job.q, 0, head, sequence.first_row + row), &keys,
+                job.k.strides[1] if fetches and row == 0 else 0,
             )
     cdef float sums[MOST_SCORE_ROWS]
     cdef const float* bias = row_of(&job.bias, 0, head, sequence.keys - sequence.queries) if job.bias.data else NULL
@@ -163,7 +197,7 @@ cdef void attend_in_place(const Ragged* job, const Sequence* sequence, Py_ssize_
         for row in range(sequence.queries):
             job.kernels.mix_slots(
                 row_of(&job.out, 0, head, sequence.first_row + row), scores + row * stride + at, 1 / sums[row],
-                &values, at > 0,
+                &values, job.v.strides[1] if fetches and row == 0 else 0, at > 0,
             )
 
 

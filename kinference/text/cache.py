@@ -2,49 +2,89 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
+from itertools import accumulate
+from weakref import WeakSet
 
 import numpy as np
 
 from kinference.cpu.buffers import lasting_bytes
 from kinference.cpu.ragged import PAGE_SLOTS
 
-_LEAST_SLOTS = 256
+_LEAST_SLOTS = 64
 _MOST_IDLE_BYTES = 128 << 20
+_GENEROUS_BYTES = 1 << 28  # Pages that are never written cost only addresses, and spare a copy later.
+_PAGE_PADDING = 80  # floats; it keeps one head's pages out of the same cache sets
+
+
+class Lease:
+    """Holds the slots in `table`, of [beams, tokens]. Whichever are in no lease's table are free."""
+
+    def __init__(self) -> None:
+        self.table = np.empty((1, 0), np.int32)
 
 
 class Cache:
-    """`pages` has an array for each of the given (heads, size). A slot is the same place in all of them."""
+    """`pages` has an array for each of the given (heads, size). A slot is the same place in all of them.
+
+    Nothing is given back slot by slot. When the free slots run out, the leases' tables show which are still
+    used, so those of dropped beams return, and an interrupted step loses none.
+    """
 
     def __init__(self, shapes: Sequence[tuple[int, int]]) -> None:
         self._shapes = shapes
+        self._starts = [0, *accumulate(heads * PAGE_SLOTS * size for heads, size in shapes)]
+        self._page_floats = self._starts[-1] + _PAGE_PADDING
+        self._leases: WeakSet[Lease] = WeakSet()
         self._empty()
 
-    def _empty(self) -> None:
-        self.pages = [np.empty((0, heads, PAGE_SLOTS, size), np.float32) for heads, size in self._shapes]
-        self._free: list[int] = []  # falling, so that a sequence tends to get a run of slots
-        self._capacity = 0
+    def lease(self) -> Lease:
+        lease = Lease()
+        self._leases.add(lease)
+        return lease
 
-    def take(self, count: int) -> list[int]:
+    def end(self, lease: Lease) -> None:
+        self._leases.discard(lease)
+        lease.table = np.empty((1, 0), np.int32)
+        if not self._leases:
+            self._free = self._free[:0]  # so that the next request starts at the front
+            if self._bytes(self._limit) > _MOST_IDLE_BYTES:
+                self._empty()
+
+    def take(self, count: int) -> np.ndarray:
+        """Free slots, which have to be in a lease's table before the next call."""
         if count > len(self._free):
-            self._grow(max(2 * (self._capacity - len(self._free) + count), _LEAST_SLOTS))
-        taken = self._free[: -count - 1 : -1]
-        del self._free[len(self._free) - count :]
+            self._collect(count)
+        taken, self._free = self._free[:count], self._free[count:]
         return taken
 
-    def give_back(self, slots: list[int]) -> None:
-        self._free += slots
-        self._free.sort(reverse=True)
-        if len(self._free) == self._capacity and sum(pages.nbytes for pages in self.pages) > _MOST_IDLE_BYTES:
-            self._empty()
+    def _collect(self, wanted: int) -> None:
+        used = np.zeros(self._limit, bool)
+        for lease in self._leases:
+            used[lease.table] = True
+        needed = int(np.count_nonzero(used)) + wanted
+        limit = max(self._limit, needed + max(needed // 4, _LEAST_SLOTS))
+        if limit > len(self._memory) * PAGE_SLOTS:
+            self._grow(max(2 * limit, _GENEROUS_BYTES // self._bytes(PAGE_SLOTS) * PAGE_SLOTS))
+        free = np.concatenate([np.flatnonzero(~used), np.arange(self._limit, limit)]).astype(np.int32)
+        self._limit, self._free = limit, free
 
     def _grow(self, slots: int) -> None:
-        count = -(-slots // PAGE_SLOTS)
-        for position, old in enumerate(self.pages):  # pages that are never written take no memory
-            shape = (count, *old.shape[1:])
-            new = lasting_bytes(4 * math.prod(shape)).view(np.float32).reshape(shape)
-            new[: len(old)] = old[:count]
-            self.pages[position] = new
-        self._free = [*range(count * PAGE_SLOTS - 1, self._capacity - 1, -1), *self._free]
-        self._capacity = count * PAGE_SLOTS
+        count, kept = -(-slots // PAGE_SLOTS), -(-self._limit // PAGE_SLOTS)
+        memory = lasting_bytes(4 * count * self._page_floats).view(np.float32).reshape(count, self._page_floats)
+        memory[:kept] = self._memory[:kept]
+        self._use(memory)
+
+    def _empty(self) -> None:
+        self._limit, self._free = 0, np.empty(0, np.int32)  # no slot from the limit on has been handed out
+        self._use(np.empty((0, self._page_floats), np.float32))
+
+    def _use(self, memory: np.ndarray) -> None:
+        pages = [
+            memory[:, start:stop].reshape(len(memory), heads, PAGE_SLOTS, size)
+            for start, stop, (heads, size) in zip(self._starts, self._starts[1:], self._shapes)
+        ]
+        self._memory, self.pages = memory, pages
+
+    def _bytes(self, slots: int) -> int:
+        return 4 * self._page_floats * slots // PAGE_SLOTS

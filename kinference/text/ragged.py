@@ -3,30 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from kinference.cpu.operators import CPUOperatorFactory
-from kinference.cpu.ragged import Sequences, store
+from kinference.cpu.ragged import Sequences, extended, store
 from kinference.errors import InputError
 from kinference.execution import Program
 from kinference.graph import FUSED, Graph, Node, QuantizedWeight, Value
 from kinference.loading import ModelFile
 from kinference.text import signature, vocabulary
 from kinference.text.binding import BoundStep, Keys
-from kinference.text.cache import Cache
+from kinference.text.cache import Cache, Lease
 from kinference.text.decoder import Decoder, Move
 from kinference.text.logits import Logits
 from kinference.text.step_graph import DoesNotQualifyError, derive, is_attention, token_axis
 from kinference.text.vocabulary import NativeLogits, Projection
 
 
-@dataclass(eq=False)
-class _State:
-    slots: np.ndarray = field(default_factory=lambda: np.empty((1, 0), np.int32))  # [beams, tokens]
-    owned: list[int] = field(default_factory=list)  # those of beams that were dropped too
-    source_slots: np.ndarray | None = None  # [1, source tokens]
+class _State(NamedTuple):
+    own: Lease
+    source: Lease
 
 
 class _Encoder:
@@ -136,8 +134,9 @@ class RaggedDecoder(Decoder):
         return project
 
     def begin(self, sources: Sequence[Sequence[int] | None]) -> list[_State]:
+        states = [_State(self._cache.lease(), self._source_cache.lease()) for _ in sources]
         if not self._encoder or not sources:
-            return [_State() for _ in sources]
+            return states
         given = [source for source in sources if source is not None and len(source)]
         if len(given) < len(sources):
             raise InputError("an encoder needs at least one token")
@@ -145,8 +144,9 @@ class RaggedDecoder(Decoder):
             hidden = self._encoder.encode(given).astype(self._source_type, copy=False)
             operands = self.programs["source keys"].run([hidden, (0, hidden.shape[1])])
         self._positions.cover(1)
-        states = [_State(source_slots=np.array([self._source_cache.take(len(each))], np.int32)) for each in given]
-        sequences = Sequences([(state.source_slots, len(each)) for state, each in zip(states, given)])
+        for state, each in zip(states, given):
+            state.source.table = self._source_cache.take(len(each))[None].copy()
+        sequences = Sequences([(state.source.table, len(each)) for state, each in zip(states, given)])
         for pages, x, operand in zip(self._source_cache.pages, operands, self._source_operands):
             store(self._threads, sequences, pages, x, operand.split)
         return states
@@ -156,21 +156,17 @@ class RaggedDecoder(Decoder):
         positions: list[int] = []
         last_rows: list[int] = []
         own, source = [], []
-        self._positions.cover(max(move.state.slots.shape[1] + len(move.tokens[0]) for move in moves))
-        for state, parents, new in moves:
-            beams, count, length = len(new), len(new[0]), state.slots.shape[1]
-            taken = self._cache.take(beams * count)
-            state.owned += taken
-            slots = np.empty((beams, length + count), np.int32)
-            slots[:, :length] = state.slots if beams == len(state.slots) == 1 else state.slots.take(parents, 0)
-            slots[:, length:].flat[:] = taken
-            state.slots = slots
+        self._positions.cover(max([state.own.table.shape[1] + len(new[0]) for state, _, new in moves]))
+        taken = self._cache.take(sum([len(new) * len(new[0]) for _, _, new in moves]))
+        for (lease, source_lease), parents, new in moves:
+            count, length = len(new[0]), lease.table.shape[1]
+            lease.table = extended(lease.table, parents, taken, len(tokens), count)
             for row in new:
                 tokens.extend(row)
                 last_rows.append(len(tokens) - 1)
-            positions += [*range(length, length + count)] * beams
-            own.append((slots, count))
-            source.append((state.source_slots, beams * count))
+            positions += [*range(length, length + count)] * len(new)
+            own.append((lease.table, count))
+            source.append((source_lease.table, len(new) * count))
         own_keys = Keys(Sequences(own), self._cache.pages)
         source_keys = self._encoder and Keys(Sequences(source), self._source_cache.pages)
         inputs = [np.array([tokens], self._token_type), own_keys, source_keys, *self._positions.rows(positions)]
@@ -182,16 +178,11 @@ class RaggedDecoder(Decoder):
             return self.project(hidden[0])
 
     def truncate(self, state: _State, length: int) -> None:
-        state.slots = state.slots[:1, :length].copy()
-        kept = state.slots[0].tolist()
-        dropped, state.owned = list({*state.owned} - {*kept}), kept
-        self._cache.give_back(dropped)
+        state.own.table = state.own.table[:1, :length].copy()
 
     def release(self, state: _State) -> None:
-        self.truncate(state, 0)
-        source_slots, state.source_slots = state.source_slots, None
-        if source_slots is not None:
-            self._source_cache.give_back(source_slots[0].tolist())
+        self._cache.end(state.own)
+        self._source_cache.end(state.source)
 
 
 def _is_cast(node: Node, output: Value) -> bool:

@@ -173,8 +173,16 @@ def test_released_slots_are_used_again():
         decoder.step([request.move(rng, 20, beams=3)])
         decoder.step([request.move(rng, 1, beams=2)])
         decoder.release(request.state)
-        sizes.add((len(decoder._cache.pages[0]), len(decoder._source_cache.pages[0])))
+        sizes.add((decoder._cache._limit, decoder._source_cache._limit))
     assert len(sizes) == 1
+
+
+def test_the_slots_of_dropped_beams_are_used_again():
+    decoder = opened("llama", "ragged")
+    (state,) = decoder.begin([None])
+    for _ in range(50):
+        decoder.step([Move(state, [0] * 20, [[5]] * 20)])
+    assert decoder._cache._limit < 200
 
 
 @pytest.mark.parametrize("kind", ["ragged", "exported"])
