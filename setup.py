@@ -21,7 +21,8 @@ X86 = {
     "avx512": ("avx512", AVX512),
     "avx512_vnni": ("avx512", [*AVX512, "-mavx512vnni"]),
 }
-ARM = {"neon": ("neon", []), "neon_dot": ("neon", ["-march=armv8.2-a+dotprod"])}
+NEON = ["-fno-schedule-insns"]  # GCC would load a whole step's operands first, and spill sums to make room
+ARM = {"neon": ("neon", NEON), "neon_dot": ("neon", [*NEON, "-march=armv8.2-a+dotprod"])}
 PLATFORM = sysconfig.get_platform()
 INSTRUCTION_SETS = {
     "generic": ("generic", []),

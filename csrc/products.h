@@ -21,9 +21,9 @@ INLINE vf load_right(const char *row, int j, const int format) {
 
 INLINE vf multiply_add(vf left, vf right, vf sum, const int format) {
 #ifdef BYTE_OFFSET
-    if (format == KI_INT8) return (vf)vi_dot_bytes((vi)left, (vi)right, (vi)sum);
+    if (format == KI_INT8) return vf_dot_bytes(left, right, sum);
 #endif
-    if (format == KI_INT16) return (vf)vi_dot_pairs((vi)left, (vi)right, (vi)sum);
+    if (format == KI_INT16) return vf_dot_pairs(left, right, sum);
     return vf_fma(left, right, sum);
 }
 

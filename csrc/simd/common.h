@@ -9,7 +9,7 @@
  *   vf_zip(a, b, out)  a0 b0 a1 b1 ... in out[0] and out[1]
  *   vf_sum, vf_peak    the sum and the largest of the lanes
  * With a dot product of bytes it defines BYTE_OFFSET (see ki_kernels) and:
- *   vi_dot_bytes(a, b, c)  c plus the four products of bytes in each lane, where b's are signed
+ *   vf_dot_bytes(a, b, c)  on the lanes' bits: the int32 c plus four products of bytes, where b's are signed
  * It may also define the functions that are guarded here, if it has faster ones. */
 
 #define ROUNDER 0x1.8p23f /* adding it leaves the nearest integer in the low bits */
@@ -50,10 +50,10 @@ INLINE vf vf_select(vi mask, vf yes, vf no) { return (vf)((mask & (vi)yes) | (~m
 
 #ifndef FAST_INT16
 #define FAST_INT16 0
-/* c plus the two products of int16 in each lane, wrapping round. */
-INLINE vi vi_dot_pairs(vi a, vi b, vi c) {
-    vi low = ((vi)((vu)a << 16) >> 16) * ((vi)((vu)b << 16) >> 16), high = (a >> 16) * (b >> 16);
-    return (vi)((vu)c + (vu)low + (vu)high);
+/* On the lanes' bits: the int32 c plus two products of int16, wrapping round. */
+INLINE vf vf_dot_pairs(vf a, vf b, vf c) {
+    vi low = ((vi)((vu)a << 16) >> 16) * ((vi)((vu)b << 16) >> 16), high = ((vi)a >> 16) * ((vi)b >> 16);
+    return (vf)((vu)c + (vu)low + (vu)high);
 }
 #endif
 

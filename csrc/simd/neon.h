@@ -34,5 +34,8 @@ INLINE void vu_store_bytes(uint8_t *p, vu x) {
 
 #ifdef __ARM_FEATURE_DOTPROD
 #define BYTE_OFFSET 0
-INLINE vi vi_dot_bytes(vi a, vi b, vi c) { return vdotq_s32(c, (int8x16_t)a, (int8x16_t)b); }
+INLINE vf vf_dot_bytes(vf a, vf b, vf c) {
+    __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(c) : "w"(a), "w"(b)); /* casts would make GCC copy c */
+    return c;
+}
 #endif
