@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections import deque
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
+from weakref import WeakSet
 
 from kinference.errors import InputError
 from kinference.text.decoder import Decoder, Move
@@ -25,6 +27,8 @@ class SharedDecoder:
         self.decoder = decoder
         self.lock = threading.RLock()  # The garbage collector may close an abandoned stream during a step.
         self._kept: tuple[Any, list[int]] | None = None
+        self.batches: WeakSet[Batch] = WeakSet()
+        _DECODERS.add(self)
 
     def keep(self, state: Any, tokens: list[int]) -> None:
         """Take over a state whose first beam starts with these tokens."""
@@ -46,6 +50,19 @@ class SharedDecoder:
         state, tokens = kept
         most = min(len(tokens), len(prompt) - 1)
         return state, next((at for at in range(most) if tokens[at] != prompt[at]), most)
+
+
+_DECODERS: WeakSet[SharedDecoder] = WeakSet()
+
+
+def _unlock_decoders() -> None:
+    """A child lacks the threads that were in a step. Like an interrupted one, such a step harms no other."""
+    for shared in _DECODERS:
+        shared.lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_decoders)
 
 
 @dataclass(eq=False)
@@ -75,6 +92,7 @@ class Batch:
         self._waiting: deque[_Running] = deque()
         self._running: list[_Running] = []
         self._steps_waited = 0
+        shared.batches.add(self)
 
     def __len__(self) -> int:
         return len(self._waiting) + len(self._running)
@@ -171,7 +189,9 @@ class Batch:
     def _retire(self) -> list[Request]:
         leaving = [each for each in self._running if each.request.cancelled or each.request.finished]
         for each in leaving:
-            if each.reuse:
+            # The garbage collector clears weak references before it closes an abandoned stream. The cache
+            # has then given up that batch's slots.
+            if each.reuse and self in self._shared.batches:
                 self._shared.keep(each.state, _known_tokens(each))
             elif each.state is not None:
                 self._decoder.release(each.state)

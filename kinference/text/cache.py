@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import accumulate
-from weakref import WeakSet
+from weakref import ref
 
 import numpy as np
 
@@ -35,16 +35,18 @@ class Cache:
         self._shapes = shapes
         self._starts = [0, *accumulate(heads * PAGE_SLOTS * size for heads, size in shapes)]
         self._page_floats = self._starts[-1] + _PAGE_PADDING
-        self._leases: WeakSet[Lease] = WeakSet()
+        self._leases: set[ref[Lease]] = set()
+        self._limit: int
+        self._free: np.ndarray
         self._empty()
 
     def lease(self) -> Lease:
         lease = Lease()
-        self._leases.add(lease)
+        self._leases.add(ref(lease, self._leases.discard))
         return lease
 
     def end(self, lease: Lease) -> None:
-        self._leases.discard(lease)
+        self._leases.discard(ref(lease))
         lease.table = np.empty((1, 0), np.int32)
         if not self._leases:
             self._free = self._free[:0]  # so that the next request starts at the front
@@ -60,8 +62,9 @@ class Cache:
 
     def _collect(self, wanted: int) -> None:
         used = np.zeros(self._limit, bool)
-        for lease in self._leases:
-            used[lease.table] = True
+        for each in self._leases.copy():  # The garbage collector may end an abandoned stream's lease meanwhile.
+            if lease := each():
+                used[lease.table] = True
         needed = int(np.count_nonzero(used)) + wanted
         limit = max(self._limit, needed + max(needed // 4, _LEAST_SLOTS))
         if limit > len(self._memory) * PAGE_SLOTS:

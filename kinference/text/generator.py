@@ -31,7 +31,16 @@ class Generator:
         vocabulary: Sequence[int] | None = None,
         shortlist: bool = False,
     ) -> None:
-        self.model = TextModel(folder, device, precision, threads, vocabulary=vocabulary, shortlist=shortlist)
+        self._use(TextModel(folder, device, precision, threads, vocabulary=vocabulary, shortlist=shortlist))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"model": self.model}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._use(state["model"])
+
+    def _use(self, model: TextModel) -> None:
+        self.model = model
         self._defaults = model_defaults(self.model.config, self.model.generation_config)
         self._shared = SharedDecoder(self.model.decoder)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Sequence
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from kinference.engine import engine_for
 from kinference.errors import InputError, ModelError
 from kinference.loading.export_folder import ExportFolder
+from kinference.loading.hub import is_hub_address
 from kinference.text.decoder import Decoder
 from kinference.text.opening import open_decoder
 from kinference.text.tokenizer import Tokenizer
@@ -58,6 +60,8 @@ class TextModel:
         self.max_positions: int | None = next((n for n in limits if isinstance(n, int) and n > 0), None)
 
         tokens = None if vocabulary is None else self._searched_tokens(vocabulary)
+        place = folder if isinstance(folder, str) and is_hub_address(folder) else Path(folder).absolute()
+        self._arguments = place, device, precision, threads, tokens, shortlist
         opened = open_decoder(self._engine, files, decoder, encoder, tokens, shortlist)
         self.decoder: Decoder = opened.decoder
         self.vocabulary_size: int = opened.vocabulary_size
@@ -68,6 +72,10 @@ class TextModel:
                 f"{files.label}: does not generate text: it gives {self.vocabulary_size} logits for a token, "
                 f"but its vocabulary has {declared}"
             )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle names the folder, and opens it again."""
+        return type(self), self._arguments
 
     @property
     def threads(self) -> int:
@@ -92,7 +100,11 @@ class TextModel:
 
     def _needed_tokenizer(self) -> Tokenizer:
         if self._tokenizer is None:
-            raise ModelError(f"{self._folder.label}: has no tokenizer.json, so it works on token ids, not on text")
+            raise ModelError(
+                f"{self._folder.label}: has no tokenizer.json, so it works on token ids, not on text. Add that "
+                "file or, if the tokenizer has no such form (Marian's has none), encode with transformers' "
+                "AutoTokenizer, pass the ids to Generator.generate and decode each result's tokens"
+            )
         return self._tokenizer
 
     def _searched_tokens(self, vocabulary: Iterable[int]) -> np.ndarray:

@@ -110,3 +110,10 @@ def test_a_model_with_one_pair_needs_no_languages(tmp_path):
 def test_a_decoder_alone_is_refused():
     with pytest.raises(ki.ModelError, match="no encoder"):
         Translator(FOLDERS / "gpt2")
+
+
+def test_a_folder_without_a_tokenizer_says_what_to_do(tmp_path):
+    folder = shutil.copytree(FOLDERS / "bart", tmp_path / "marian")
+    (folder / "tokenizer.json").unlink()
+    with pytest.raises(ki.ModelError, match=r"no tokenizer\.json.*AutoTokenizer.*Generator\.generate"):
+        Translator(folder, prefix="").translate(["the house"])
