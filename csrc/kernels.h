@@ -69,7 +69,7 @@ typedef struct {
     int visible; /* row i is -infinity from column visible + i on */
 } ki_scores;
 
-/* Rows of `size` floats in a paged cache. A slot's row is at slot / KI_PAGE * page_stride + slot % KI_PAGE * size. */
+/* Rows of a paged cache. A slot's row is at slot / KI_PAGE * page_stride + slot % KI_PAGE * size. */
 #define KI_PAGE 16
 typedef struct {
     const float *data;

@@ -25,6 +25,7 @@ DEFAULT_NEW_TOKENS = 128
 @click.option("--top-p", type=float, help="Sample from the best tokens that make up this probability.")
 @click.option("--seed", type=click.IntRange(min=0), help="Makes sampling repeatable.")
 @click.option("--stop", "stop_strings", metavar="TEXT", multiple=True, help="Stop at this text; repeatable.")
+@click.option("--context-tokens", type=click.IntRange(min=1), help="Keep at most this many of the last tokens.")
 @vocabulary_options
 @precision_option
 @device_option

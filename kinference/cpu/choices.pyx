@@ -106,7 +106,9 @@ cdef float exact_logit(const Job* job, Py_ssize_t row, Py_ssize_t column) noexce
         if exact.format == FLOAT32:
             weights = <const float*>exact.table + column * exact.depth + at
         else:
-            job.kernels.widen(widened, <const uint16_t*>exact.table + column * exact.depth + at, exact.format, count)
+            job.kernels.widen(
+                widened, <const uint16_t*>exact.table + column * exact.depth + at, exact.format, count
+            )
         job.kernels.dots(&total, exact.hidden + row * exact.depth + at, weights, 0, 1, count, True)
     return total
 
@@ -176,7 +178,9 @@ cdef class Rescoring:
             raise TypeError(f"the table is not in {format}")
         if bias is not None and bias.shape != table.shape[:1]:
             raise ValueError("the bias does not fit the table")
-        self.exact = Exact(<float*>self.hidden.data, self.table.data, NULL, table.shape[1], count, format_number(format))
+        self.exact = Exact(
+            <float*>self.hidden.data, self.table.data, NULL, table.shape[1], count, format_number(format)
+        )
         if bias is not None:
             self.exact.bias = <float*>self.bias.data
 
@@ -198,7 +202,8 @@ cdef class Summary:
         self.logits, self.memory = logits, borrow(8 + rows * (8 + 4 * chunks))
         cdef double* normalizers = <double*>self.memory.data
         self.job = Job(
-            active_kernels(), <float*>logits.data, <float*>(normalizers + rows), normalizers, rows, columns, chunks, NULL
+            active_kernels(), <float*>logits.data, <float*>(normalizers + rows), normalizers,
+            rows, columns, chunks, NULL,
         )
         if rescoring is not None:
             if (rescoring.hidden.shape[0], rescoring.table.shape[0]) != (rows, columns):

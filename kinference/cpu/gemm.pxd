@@ -58,5 +58,7 @@ cdef inline void begin_product(Product* product, Source source, Packed b, float*
 
 
 cdef bint quantizes_result(const Packed* b, Py_ssize_t rows, const Layout* reader, int threads) noexcept nogil
-cdef void quantize_block(const Layout* layout, const Rows* words, Py_ssize_t row, Py_ssize_t at, Rows x) noexcept nogil
+cdef void quantize_block(
+    const Layout* layout, const Rows* words, Py_ssize_t row, Py_ssize_t at, Rows x
+) noexcept nogil
 cdef int multiply(const Product* product, int threads) except -1

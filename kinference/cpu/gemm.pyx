@@ -11,8 +11,8 @@ Each element is summed in an order that the shapes and strides alone decide, so 
 from libc.stdint cimport uint16_t
 
 from kinference.cpu.blocks cimport (
-    BAND, BLOCK, FLOAT32, INT8, Quantizing, Tile, ki_flush_denormals, ki_has_spare_pipes, ki_l2_bytes, ki_restore_float_mode, pieces,
-    prefetch_rows, round_up,
+    BAND, BLOCK, FLOAT32, INT8, Quantizing, Tile, ki_flush_denormals, ki_has_spare_pipes, ki_l2_bytes,
+    ki_restore_float_mode, pieces, prefetch_rows, round_up,
 )
 from kinference.cpu.elementwise cimport interpret
 from kinference.cpu.layout cimport GRID4, GRID8, corner, offset, pack_block
@@ -96,7 +96,8 @@ cdef void widen(const Layout* layout, float* out, const char* stretch, Py_ssize_
     if layout.header_rows:
         for i from 0 <= i < depth by layout.block:
             layout.kernels.dequantize(
-                out + i * layout.width, stretch + offset(layout, i), 32 // layout.per_row, min(depth - i, layout.block)
+                out + i * layout.width, stretch + offset(layout, i),
+                32 // layout.per_row, min(depth - i, layout.block)
             )
     else:
         for i from 0 <= i < count by BLOCK:
@@ -200,7 +201,9 @@ cdef void multiply_one_row(const Job* job, const Share* share) noexcept nogil:
             )
 
 
-cdef void quantize_block(const Layout* layout, const Rows* words, Py_ssize_t row, Py_ssize_t at, Rows x) noexcept nogil:
+cdef void quantize_block(
+    const Layout* layout, const Rows* words, Py_ssize_t row, Py_ssize_t at, Rows x
+) noexcept nogil:
     """Make the floats of x the block at depth `at` of the words, from `row` on."""
     cdef Py_ssize_t i, stride = words.stride
     cdef Quantizing blocks
@@ -219,7 +222,9 @@ cdef void multiply_into_words(const Job* job, Share whole, float* scratch) noexc
     cdef const Product* product = job.product
     cdef Py_ssize_t at, panel, column = whole.first_panel * product.b.layout.width
     cdef Py_ssize_t row = whole.first_tile * product.a.count // job.tiles
-    cdef Rows result = Rows(scratch, whole.stop_tile * product.a.count // job.tiles - row, RESULT_STRIDE, NULL, NULL, 0)
+    cdef Rows result = Rows(
+        scratch, whole.stop_tile * product.a.count // job.tiles - row, RESULT_STRIDE, NULL, NULL, 0
+    )
     cdef Share run = whole
     run.c, run.c_stride = scratch - row * RESULT_STRIDE - column, RESULT_STRIDE
     for panel from whole.first_panel <= panel < whole.stop_panel by job.run_panels:

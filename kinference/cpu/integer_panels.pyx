@@ -40,11 +40,14 @@ cdef inline void pack_words(
             sums[i] += total
 
 
-cdef void unpack_words(const uint32_t* words, const int32_t* shifts, Bytes out, int count, int rows, int bits) noexcept nogil:
-    cdef int i, k
+cdef void unpack_words(
+    const uint32_t* words, const int32_t* shifts, Bytes out, int count, int rows, int bits
+) noexcept nogil:
+    cdef int i, k, field
     for i in range(count):
         for k in range(rows):
-            out.data[k * out.row_stride + i * out.column_stride] = (words[i] >> k * bits & ((1 << bits) - 1)) - shifts[i]
+            field = words[i] >> k * bits & ((1 << bits) - 1)
+            out.data[k * out.row_stride + i * out.column_stride] = field - shifts[i]
 
 
 cdef class IntegerPanels(Panels):

@@ -68,7 +68,9 @@ cdef Layout plan_layout(const Kernels* kernels, int format, Py_ssize_t depth) no
     return layout
 
 
-cdef Layout plan_given_layout(const Kernels* kernels, int format, Py_ssize_t depth, Py_ssize_t block) noexcept nogil:
+cdef Layout plan_given_layout(
+    const Kernels* kernels, int format, Py_ssize_t depth, Py_ssize_t block
+) noexcept nogil:
     """The layout of integers that come with a model, in its blocks. In int16 and int8 they have just one."""
     cdef Layout layout = plan_layout(kernels, format, depth)
     if format == INT16 or format == INT8:

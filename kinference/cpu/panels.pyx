@@ -95,7 +95,8 @@ cdef class Panels:
     cdef int check_part(self, Py_ssize_t row, Py_ssize_t column, object values) except -1:
         cdef Py_ssize_t rows, columns, unit = self.row_unit
         rows, columns = values.shape
-        if self.data == NULL or not (0 <= row <= self.layout.depth - rows and 0 <= column <= self.columns - columns):
+        inside = 0 <= row <= self.layout.depth - rows and 0 <= column <= self.columns - columns
+        if self.data == NULL or not inside:
             raise ValueError("the part does not lie inside the matrix")
         if row % unit or (rows % unit and row + rows < self.layout.depth):
             raise ValueError("the part cuts through a block")

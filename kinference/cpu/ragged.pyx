@@ -169,16 +169,21 @@ cdef inline Py_ssize_t reach(const Ragged* job, const Sequence* sequence) noexce
     return sequence.keys - sequence.queries + 1 if job.causal else sequence.keys
 
 
-cdef inline Slots slots_of(const Heads* pages, Py_ssize_t head, const Sequence* sequence, Py_ssize_t at) noexcept nogil:
+cdef inline Slots slots_of(
+    const Heads* pages, Py_ssize_t head, const Sequence* sequence, Py_ssize_t at
+) noexcept nogil:
     cdef int count = min(sequence.keys - at, BLOCK)
     return Slots(row_of(pages, 0, head, 0), sequence.slots + at, pages.strides[0], pages.shape[3], count)
 
 
-cdef void attend_in_place(const Ragged* job, const Sequence* sequence, Py_ssize_t head, float* scores) noexcept nogil:
+cdef void attend_in_place(
+    const Ragged* job, const Sequence* sequence, Py_ssize_t head, float* scores
+) noexcept nogil:
     cdef Py_ssize_t at, row, stride = round_up(sequence.keys, 16), own = head // job.groups
     cdef Slots keys, values
     # A head's rows lie scattered, so each is prefetched along with the like one of the head before.
-    cdef bint fetches = (head + 1) % job.groups == 0 and own + 1 < job.k.shape[1] and sequence.keys <= MOST_FETCHED_KEYS
+    cdef bint fetches = (head + 1) % job.groups == 0 and own + 1 < job.k.shape[1]
+    fetches = fetches and sequence.keys <= MOST_FETCHED_KEYS
     for at from 0 <= at < sequence.keys by BLOCK:
         keys = slots_of(&job.k, own, sequence, at)
         for row in range(sequence.queries):
@@ -221,7 +226,9 @@ cdef Py_ssize_t plan_sequence(Job* tiled, const Ragged* job, const Sequence* seq
     return round_up(4 * gathered + tiled.span_rows * sizeof(Span), 64)
 
 
-cdef float* gather(const Ragged* job, Heads* x, const Heads* pages, const Sequence* sequence, Py_ssize_t head, float* out) noexcept nogil:
+cdef float* gather(
+    const Ragged* job, Heads* x, const Heads* pages, const Sequence* sequence, Py_ssize_t head, float* out
+) noexcept nogil:
     """Make x a copy of one head, at `out`. Returns where that ends."""
     cdef Py_ssize_t i, size = pages.shape[3]
     for i in range(sequence.keys):
@@ -281,7 +288,7 @@ cdef class RaggedAttention:
         cdef Py_ssize_t heads = job.q.shape[1]
         if job.k.shape[1] == job.v.shape[1] == 1:
             job.groups = heads
-        if job.k.shape[1] * job.groups != heads or job.v.shape[1] != job.k.shape[1] or job.k.shape[3] != job.q.shape[3]:
+        if not job.k.shape[1] * job.groups == job.v.shape[1] * job.groups == heads or job.k.shape[3] != job.q.shape[3]:
             raise ValueError("the keys and values do not fit the queries")
         memset(&job.bias, 0, sizeof(Heads))
         if bias is not None:

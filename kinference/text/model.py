@@ -16,6 +16,7 @@ from kinference.loading.export_folder import ExportFolder
 from kinference.loading.hub import is_hub_address
 from kinference.text.decoder import Decoder
 from kinference.text.opening import open_decoder
+from kinference.text.pieces import PieceTokenizer
 from kinference.text.tokenizer import Tokenizer
 
 _POSITION_LIMITS = ("max_position_embeddings", "n_positions", "max_seq_len", "n_ctx")
@@ -54,8 +55,7 @@ class TextModel:
         self.generation_config: dict[str, Any] = files.settings("generation_config.json") or {}
         self.tokenizer_config: dict[str, Any] = files.settings("tokenizer_config.json") or {}
         self.chat_template = self._read_chat_template()
-        tokenizer_file = files.file("tokenizer.json")
-        self._tokenizer = Tokenizer(tokenizer_file) if tokenizer_file else None
+        self._tokenizer = _tokenizer_in(files)
         limits = (self.config.get(name) for name in _POSITION_LIMITS)
         self.max_positions: int | None = next((n for n in limits if isinstance(n, int) and n > 0), None)
 
@@ -98,11 +98,11 @@ class TextModel:
     def decode(self, tokens: Sequence[int], skip_special: bool = True) -> str:
         return self._needed_tokenizer().decode(tokens, skip_special)
 
-    def _needed_tokenizer(self) -> Tokenizer:
+    def _needed_tokenizer(self) -> Tokenizer | PieceTokenizer:
         if self._tokenizer is None:
             raise ModelError(
                 f"{self._folder.label}: has no tokenizer.json, so it works on token ids, not on text. Add that "
-                "file or, if the tokenizer has no such form (Marian's has none), encode with transformers' "
+                "file or, if the tokenizer has no such form, encode with transformers' "
                 "AutoTokenizer, pass the ids to Generator.generate and decode each result's tokens"
             )
         return self._tokenizer
@@ -117,3 +117,11 @@ class TextModel:
                 ids = config[name] if isinstance(config.get(name), list) else [config.get(name)]
                 tokens += [token for token in ids if isinstance(token, int) and token >= 0]
         return np.unique(np.array(tokens, np.int64))
+
+
+def _tokenizer_in(files: ExportFolder) -> Tokenizer | PieceTokenizer | None:
+    if file := files.file("tokenizer.json"):
+        return Tokenizer(file)
+    if (source := files.file("source.spm")) and (vocabulary := files.settings("vocab.json")):
+        return PieceTokenizer(source, vocabulary, files.settings("target_vocab.json"))
+    return None
