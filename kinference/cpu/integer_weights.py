@@ -9,20 +9,16 @@ import numpy as np
 
 from kinference.cpu.float_weights import read_back
 from kinference.cpu.integer_panels import IntegerPanels, exact_format
-from kinference.graph import Grid, QuantizedWeight
+from kinference.graph import QuantizedWeight
 
 _CHUNK_BYTES = 1 << 19
 _MOST_EXACT_DEPTH = 1 << 15  # of products up to 255 * 255 whose sum fits int32
 _WHOLE_COLUMN_BLOCK = 128
 
 
-def _grid(weight: QuantizedWeight) -> Grid:
-    return weight.grid.transpose() if weight.transposed else weight.grid
-
-
 def _block(weight: QuantizedWeight) -> int | None:
     """The rows that share a scale in the panels, if they can hold this weight."""
-    height = _grid(weight).cell[0]
+    height = weight.matrix_grid.cell[0]
     if height >= weight.shape[0] or height % _WHOLE_COLUMN_BLOCK == 0:
         return _WHOLE_COLUMN_BLOCK
     return height if height % 8 == 0 and height <= 512 else None
@@ -30,7 +26,7 @@ def _block(weight: QuantizedWeight) -> int | None:
 
 def multiplies_exactly(weight: QuantizedWeight) -> bool:
     """Whether a product with bytes can be summed in int32 and scaled afterwards."""
-    grid = _grid(weight)
+    grid = weight.matrix_grid
     whole_zeros = np.array_equal(grid.zeros, grid.zeros.round().clip(-128, 255))
     return weight.shape[0] <= min(grid.cell[0], _MOST_EXACT_DEPTH) and whole_zeros
 
@@ -48,7 +44,7 @@ def panels_for(weights: Sequence[QuantizedWeight], exact: bool) -> IntegerPanels
 
 def filling(weight: QuantizedWeight, panels: IntegerPanels, column: int) -> list[Callable[[], None]]:
     def fill() -> None:
-        grid, (depth, columns) = _grid(weight), weight.shape
+        grid, (depth, columns) = weight.matrix_grid, weight.shape
         block = depth if panels.format in ("int8", "int16") else _block(weight)
         cells = np.ix_(np.arange(0, depth, block) // grid.cell[0], np.arange(columns) // grid.cell[1])
         panels.set_grid(column, grid.scales[cells], grid.zeros[cells], weight.signed)

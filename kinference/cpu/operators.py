@@ -21,6 +21,7 @@ from kinference.cpu.weights import WeightStore
 from kinference.execution import Operator, OperatorFactory
 from kinference.execution.registry import definition_of
 from kinference.graph import FUSED, Graph, Node, Value, Weight
+from kinference.optimize.inference import is_built_in
 
 
 class CPUOperatorFactory(OperatorFactory):
@@ -42,7 +43,7 @@ class CPUOperatorFactory(OperatorFactory):
         bind = _BINDERS.get((node.domain, node.op))
         definition = definition_of(node)
         # A user who registers an operator of their own under a standard name gets that one.
-        if bind is None or not definition.function.__module__.startswith("kinference.ops."):
+        if bind is None or not is_built_in(definition):
             return None
         return bind(self, node, definition.keywords(node))
 

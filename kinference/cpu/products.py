@@ -13,6 +13,7 @@ from kinference.cpu.weights import Matrices, WeightStore
 from kinference.execution.registry import definition_of
 from kinference.graph import FUSED, Graph, Grid, Node, QuantizedWeight, Value
 from kinference.optimize.inference import is_built_in
+from kinference.optimize.quantized import are_single
 
 BYTES = (np.int8, np.uint8)
 
@@ -44,7 +45,7 @@ def find_products(graph: Graph, store: WeightStore) -> dict[Node, Product]:
 
 def has_one_grid(scale: Value | None, zero: Value | None) -> bool:
     """Whether one float32 scale and at most one zero point serve a whole tensor."""
-    return scale is not None and scale.dtype == np.float32 and _is_single(scale) and _is_single(zero)
+    return scale is not None and scale.dtype == np.float32 and are_single(scale, zero)
 
 
 def dequantizes_bytes(node: Node) -> bool:
@@ -58,10 +59,6 @@ def _is_standard(node: Node, op: str) -> bool:
     return (node.domain, node.op) == ("", op) and is_built_in(definition_of(node))
 
 
-def _is_single(value: Value | None) -> bool:
-    return value is None or value.shape in ((), (1,))
-
-
 def _linear(node: Node, source: Node | None, store: WeightStore) -> Product:
     weights = tuple(
         store.weight(value) for value in node.inputs[2 : 2 + node.attributes.get("weights", 1)] if value
@@ -73,7 +70,7 @@ def _linear(node: Node, source: Node | None, store: WeightStore) -> Product:
 
 def _integer_product(node: Node, store: WeightStore) -> Product | None:
     a, b, a_zero, b_zero = [*node.inputs, None, None][:4]
-    if not (a and b and a.dtype in BYTES and b.dtype in BYTES and _is_single(a_zero)):
+    if not (a and b and a.dtype in BYTES and b.dtype in BYTES and are_single(a_zero)):
         return None
     if b.constant is None or b.rank != 2 or 0 in b.constant.shape or (b_zero and b_zero.constant is None):
         return None

@@ -62,6 +62,11 @@ class QuantizedWeight(Weight):
         return self.stored_shape[::-1] if self.transposed else self.stored_shape
 
     @property
+    def matrix_grid(self) -> Grid:
+        """The grid, oriented like `shape`."""
+        return self.grid.transpose() if self.transposed else self.grid
+
+    @property
     def signed(self) -> bool:
         return not self.stored.dtype.name.startswith("u")
 

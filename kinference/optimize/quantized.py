@@ -20,7 +20,7 @@ from kinference.optimize.rewriter import Rewriter, Rule
 _BYTES = ("int8", "uint8")
 
 
-def _are_single(*values: Value | None) -> bool:
+def are_single(*values: Value | None) -> bool:
     return all(value is None or value.shape in ((), (1,)) for value in values)
 
 
@@ -33,7 +33,7 @@ def _per_tensor(graph: Rewriter, node: Node) -> Value | None:
     x, scale, zero = padded_inputs(node, 3)
     options = graph.attributes(node)
     floats, integers = (x, node.outputs[0]) if node.op == "QuantizeLinear" else (node.outputs[0], x)
-    if not (floats and integers and scale and _are_single(scale, zero)) or integers.dtype not in _BYTES:
+    if not (floats and integers and scale and are_single(scale, zero)) or integers.dtype not in _BYTES:
         return None
     if floats.dtype != FLOAT32 or scale.dtype != FLOAT32 or (zero and zero.dtype != integers.dtype):
         return None
@@ -51,7 +51,7 @@ def _operands(
 ) -> tuple[Value, Value] | None:
     """Both operands of an integer product as floats, each from its integers, scale and zero point."""
     a, scale, zero = left
-    if not (a and scale and right[0] and _are_single(scale, zero)) or scale.dtype != FLOAT32 or a.rank == 0:
+    if not (a and scale and right[0] and are_single(scale, zero)) or scale.dtype != FLOAT32 or a.rank == 0:
         return None
     if a.dtype not in _BYTES or right[0].dtype not in _BYTES or (weight := quantized_matrix(*right)) is None:
         return None
@@ -74,7 +74,7 @@ def _rescaled(weight: Value, scale: Value) -> Value | None:
     if not isinstance(matrix, QuantizedWeight) or scale.constant is None or scale.dtype != FLOAT32:
         return None
     rows, columns = matrix.shape
-    grid = matrix.grid.transpose() if matrix.transposed else matrix.grid
+    grid = matrix.matrix_grid
     if scale.shape not in ((), (1,), (columns,)) or grid.cell not in ((rows, columns), (rows, 1)):
         return None
     if (grid.scales != 1).any():
@@ -92,10 +92,10 @@ def _scaled_product(graph: Rewriter, node: Node) -> Value | None:
         if not (linear and scales and source) or linear.inputs[1] is not None:
             continue
         (a, one, zero), weight = padded_inputs(source, 3), linear.inputs[2]
-        if not (weight and one and one.scalar() == 1 and _are_single(one, zero)):
+        if not (weight and one and one.scalar() == 1 and are_single(one, zero)):
             continue
         for a_scale, b_scale in (scales.inputs, scales.inputs[::-1]):
-            single = a_scale and a_scale.dtype == FLOAT32 and _are_single(a_scale)
+            single = a_scale and a_scale.dtype == FLOAT32 and are_single(a_scale)
             if single and b_scale and (rescaled := _rescaled(weight, b_scale)):
                 return graph.emit("MatMul", graph.emit("DequantizeLinear", a, a_scale, zero), rescaled)
     return None
@@ -104,7 +104,7 @@ def _scaled_product(graph: Rewriter, node: Node) -> Value | None:
 def _qlinear_matmul(graph: Rewriter, node: Node) -> Value | None:
     """The multiplier stays outside the product, so that every rounding is the one that the definition makes."""
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = node.inputs
-    if not (a_scale and b_scale and y_scale and b and b.shape and _are_single(a_scale, y_scale, y_zero)):
+    if not (a_scale and b_scale and y_scale and b and b.shape and are_single(a_scale, y_scale, y_zero)):
         return None
     if any(x.dtype != FLOAT32 for x in (a_scale, b_scale, y_scale)) or b_scale.shape not in (
         (),
@@ -166,7 +166,7 @@ def _embed_norm(graph: Rewriter, node: Node) -> list[Value] | None:
         return None
     floats = []
     for tensor, scale, zero in zip(tensors, node.inputs[8:13], node.inputs[13:]):
-        if tensor and not (scale and zero and _are_single(scale, zero)):
+        if tensor and not (scale and zero and are_single(scale, zero)):
             return None
         floats.append(tensor and graph.emit("DequantizeLinear", tensor, scale, zero))
     inputs = [ids, segment_ids, *floats, mask]

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from kinference.errors import InputError, ModelError, UnsupportedError
+from kinference.errors import ModelError, UnsupportedError
+from kinference.text.tokenizer import check_encodable
 
 _END, _UNKNOWN, _PADDING = "</s>", "<unk>", "<pad>"
 _TARGET_LANGUAGE = re.compile(r">>[^<]+<<")  # how a line picks one of several
@@ -35,10 +36,7 @@ class PieceTokenizer:
             raise ModelError(f"the vocab.json beside {source} lacks {_END} or {_UNKNOWN}")
 
     def encode(self, text: str, special_tokens: bool = True) -> list[int]:
-        try:
-            text.encode()
-        except UnicodeEncodeError:
-            raise InputError(f"the text {text[:40]!r} is not valid UTF-8") from None
+        check_encodable(text)
         language = _TARGET_LANGUAGE.match(text)
         pieces = [language[0]] if language else []
         pieces += self._splitter.encode(text[language.end() if language else 0 :], out_type=str)

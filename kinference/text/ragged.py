@@ -143,7 +143,6 @@ class RaggedDecoder(Decoder):
         with np.errstate(all="ignore"):
             hidden = self._encoder.encode(given).astype(self._source_type, copy=False)
             operands = self.programs["source keys"].run([hidden, (0, hidden.shape[1])])
-        self._positions.cover(1)
         for state, each in zip(states, given):
             state.source.table = self._source_cache.take(len(each))[None].copy()
         sequences = Sequences([(state.source.table, len(each)) for state, each in zip(states, given)])

@@ -9,6 +9,13 @@ from typing import Any
 from kinference.errors import InputError, UnsupportedError
 
 
+def check_encodable(text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise InputError(f"the text {text[:40]!r} is not valid UTF-8") from None
+
+
 class Tokenizer:
     """Padding and truncation stored in the file are ignored."""
 
@@ -30,11 +37,9 @@ class Tokenizer:
         self._tokenizer = tokenizer
 
     def encode(self, text: str, special_tokens: bool = True) -> list[int]:
+        check_encodable(text)
         try:
-            text.encode()
             return list(self._tokenizer.encode(text, add_special_tokens=special_tokens).ids)
-        except UnicodeEncodeError:
-            raise InputError(f"the text {text[:40]!r} is not valid UTF-8") from None
         except Exception as error:
             raise InputError(f"cannot tokenize {text[:40]!r}: {error}") from None
 

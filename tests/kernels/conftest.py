@@ -26,3 +26,12 @@ def instruction_set(request):
 def rng(request):
     """Seeded by the test's name, so a failure repeats when the test runs alone."""
     return np.random.default_rng(zlib.crc32(request.node.name.encode()))
+
+
+@pytest.fixture(params=["int16", "int8"])
+def format(request, instruction_set):
+    has_int16 = instruction_set.startswith("avx")
+    has_int8 = instruction_set.endswith(("vnni", "dot"))
+    if not (has_int16 if request.param == "int16" else has_int8):
+        pytest.skip("this instruction set takes a wider format")
+    return request.param

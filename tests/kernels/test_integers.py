@@ -25,15 +25,6 @@ PRODUCT = [node("MatMul", "x w", "y")]
 WORST = {"int16": 5e-4, "int8": 3e-2}
 
 
-@pytest.fixture(params=["int16", "int8"])
-def format(request, instruction_set):
-    has_int16 = instruction_set.startswith("avx")
-    has_int8 = instruction_set.endswith(("vnni", "dot"))
-    if not (has_int16 if request.param == "int16" else has_int8):
-        pytest.skip("this instruction set takes a wider format")
-    return request.param
-
-
 def load_integers(format, nodes, feed, constants):
     model = load(nodes, feed, constants, precision=format)
     assert kernels_of(model, "Linear") == [f"packed gemm, {format}"]

@@ -21,15 +21,6 @@ FEED_FORWARD = [
 DEPTH, COLUMNS = 128, 192
 
 
-@pytest.fixture(params=["int16", "int8"])
-def format(request, instruction_set):
-    has_int16 = instruction_set.startswith("avx")
-    has_int8 = instruction_set.endswith(("vnni", "dot"))
-    if not (has_int16 if request.param == "int16" else has_int8):
-        pytest.skip("this instruction set takes a wider format")
-    return request.param
-
-
 @pytest.fixture
 def results(monkeypatch):
     """The types of what the products have returned."""
