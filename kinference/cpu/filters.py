@@ -76,14 +76,12 @@ def filter_matrices(node: Node, store: WeightStore) -> Matrices | None:
     return store.rearranged(key, partial(_arrange, stored, method, store))
 
 
-def _arrange(stored: StoredTensor, method: Method, store: WeightStore) -> Matrices:
+def _arrange(original: StoredTensor, method: Method, store: WeightStore) -> Matrices:
     columns, depth = method.results // method.groups, method.channels // method.groups
-    if method.phases:
-        stored = StoredTensor.of(ordinary(stored.keep(), method))
+    stored = StoredTensor.of(ordinary(original.read(), method)) if method.phases else original
     if method.name == "winograd":
-        return _side_by_side(16, columns, depth, partial(_transformed, stored.keep()))
-    if method.groups > 1:
-        stored.keep()
+        original.keep()  # the transform rounds, so the panels cannot give them back
+        return _side_by_side(16, columns, depth, partial(_transformed, stored.read()))
 
     def read_filters(group: int, start: int, stop: int) -> np.ndarray:
         filters = stored.read_rows(group * columns + start, group * columns + stop)
@@ -91,14 +89,29 @@ def _arrange(stored: StoredTensor, method: Method, store: WeightStore) -> Matric
 
     matrices = _side_by_side(method.groups, columns, depth * math.prod(method.sliding.kernel), read_filters)
     matrix = matrices.weights[0].stored
-
-    def read_back(start: int, stop: int) -> np.ndarray:
-        filters = matrix.read_rows(start, stop).reshape(stop - start, *method.sliding.kernel, depth)
-        return np.ascontiguousarray(np.moveaxis(filters, -1, 1), stored.dtype)
-
-    if not method.phases:
-        store.stand_in(stored, matrix, read_back)
+    if any(length % stride for length, stride in zip(original.shape[2:], method.phases)):
+        original.keep()  # rounded panels need not hold the added zeros as zeros
+    else:
+        store.stand_in(original, matrix, partial(_read_back, matrix, method, original.shape, original.dtype))
     return matrices
+
+
+def _read_back(
+    matrix: StoredTensor, method: Method, shape: tuple[int, ...], dtype: np.dtype, start: int, stop: int
+) -> np.ndarray:
+    """Rows of the weights, which have this shape and type, from the matrix that they were arranged as."""
+    columns, pitch = method.results // method.groups, matrix.shape[0] // method.groups
+    wanted = np.arange(method.results) if method.phases else np.arange(start, stop)
+    if start >= stop:
+        return np.empty((0, *shape[1:]), dtype)
+    places = wanted // columns * pitch + wanted % columns
+    rows = matrix.read_rows(int(places[0]), int(places[-1]) + 1)[places - places[0]]
+    filters = np.moveaxis(rows.reshape(len(rows), *method.sliding.kernel, -1), -1, 1)
+    if method.phases:
+        taps, order = _phase_axes(len(method.phases))
+        split = filters.reshape(method.groups, *method.phases, shape[1], *filters.shape[1:])
+        filters = np.flip(split.transpose(np.argsort(order)), taps).reshape(shape)[start:stop]
+    return np.ascontiguousarray(filters, dtype)
 
 
 def packed_for_one_call(weights: np.ndarray, method: Method, threads: int) -> Panels:
@@ -125,13 +138,18 @@ def ordinary(weights: np.ndarray, method: Method) -> np.ndarray:
     """Transposed weights as ordinary ones, for the channels [groups, *phases, results of a group]."""
     if not method.phases:
         return weights
-    kernel, strides, rank = method.sliding.kernel, method.phases, len(method.phases)
+    kernel, strides = method.sliding.kernel, method.phases
     pads = [(0, taps * stride - length) for taps, stride, length in zip(kernel, strides, weights.shape[2:])]
     split = [size for pair in zip(kernel, strides) for size in pair]
     weights = np.pad(weights, [(0, 0), (0, 0), *pads]).reshape(method.groups, -1, weights.shape[1], *split)
+    taps, order = _phase_axes(len(strides))
+    return np.flip(weights, taps).transpose(order).reshape(method.results, -1, *kernel)
+
+
+def _phase_axes(rank: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Of [groups, channels, results, taps, phases, taps, phases, ...]: the taps, and the order for `ordinary`."""
     taps = tuple(range(3, 3 + 2 * rank, 2))
-    weights = np.flip(weights, taps).transpose(0, *(axis + 1 for axis in taps), 2, 1, *taps)
-    return weights.reshape(method.results, -1, *kernel)
+    return taps, (0, *(axis + 1 for axis in taps), 2, 1, *taps)
 
 
 def _width_and_pitch(parts: int, columns: int) -> tuple[int, int]:

@@ -169,6 +169,16 @@ def test_threads_and_pickling_change_no_bit(rng, shape, stride):
         assert_same_bits(model.predict(feed)["y"], one.predict(feed)["y"])
 
 
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+@pytest.mark.parametrize("kernel, strides", [((4, 6), (2, 3)), ((3, 2), (1, 1)), ((3, 5), (2, 2))])
+@pytest.mark.parametrize("group", [1, 3])
+def test_a_pickle_reads_the_filters_back(rng, op, kernel, strides, group):
+    w = normal(rng, 20 * group, 21, *kernel)  # large enough to be read lazily
+    feed = {"x": normal(rng, 1, (21 if op == "Conv" else 20) * group, 7, 8)}
+    model = load([node(op, "x w", "y", strides=strides, group=group)], feed, {"w": w})
+    assert_same_bits(pickle.loads(pickle.dumps(model)).predict(feed)["y"], model.predict(feed)["y"])
+
+
 @pytest.mark.parametrize("shape, cause", [((1, 3, 9, 9), "3 channels"), ((1, 4, 1, 9), "does not fit")])
 def test_a_misfit_is_named(rng, shape, cause):
     feed = {"x": normal(rng, *shape)}
