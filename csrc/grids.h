@@ -1,14 +1,4 @@
-/* Integers on a grid that a model gives: a value is (integer - zero) * scale, exactly as ONNX defines it. */
-
-static void round_to_bytes(uint8_t *out, const float *x, float scale, int zero, int lowest, int count) {
-    const vf low = vf_set(lowest - zero), high = vf_set(lowest + 255 - zero);
-    EACH_VECTOR(count, {
-        uint8_t bytes[LANES];
-        vf ratio = vf_read(x + i, n) / scale, clamped = vf_select(ratio > low, vf_min(high, ratio), low);
-        vu_store_bytes(bytes, (vu)(clamped + ROUNDER) + zero);
-        memcpy(out + i, bytes, n);
-    });
-}
+/* Weights on a grid that a model gives: a value is (integer - zero) * scale, exactly as ONNX defines it. */
 
 INLINE int is_paired(int format) { return format == KI_PAIRED8 || format == KI_PAIRED4; }
 INLINE int field_bits(int format) { return format == KI_GRID4 || format == KI_PAIRED4 ? 4 : 8; }

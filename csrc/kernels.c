@@ -12,6 +12,7 @@
 
 #include "vector_math.h"
 
+#include "bytes.h"
 #include "cells.h"
 #include "elementwise.h"
 #include "halves.h"
@@ -57,6 +58,7 @@ const ki_kernels KI_TABLE = {
     .update_cells = update_cells,
     .copy = copy,
     .transpose = transpose,
+    .copy_bytes = copy_bytes,
     .widen = widen,
     .narrow = narrow,
     .quantize_int16 = quantize_int16,
@@ -64,6 +66,9 @@ const ki_kernels KI_TABLE = {
     .quantize_int8 = quantize_int8,
     .rotate_back = rotate_back,
     .round_to_bytes = round_to_bytes,
+    .scale_bytes = scale_bytes,
+    .sum_bytes = sum_bytes,
+    .end_tile = end_tile,
     .unpack_grid = unpack_grid,
     .operations = operations,
     .sum = sum,

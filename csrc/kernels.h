@@ -67,6 +67,25 @@ typedef struct {
     int zero; /* KI_INT8: the byte that stands for 0 */
 } ki_quantizing;
 
+/* Bytes from `lowest` to lowest + 255 that stand for (byte - zero) * scale. */
+typedef struct {
+    float scale;
+    int zero, lowest;
+    int given; /* whether an optional grid is there */
+} ki_grid;
+
+/* What follows an integer convolution's product, in this order. Each part is optional. */
+typedef struct {
+    const float *factors; /* one a column */
+    ki_grid rounding;     /* the values are quantized on it, and each of its steps then counts as `step` */
+    float step;
+    const char *addend;
+    int rectifies;
+    char *out;
+    ptrdiff_t stride;              /* of the addend and of out */
+    ki_grid addend_grid, out_grid; /* without its grid, either holds floats */
+} ki_ending;
+
 /* An operand of an elementwise operation. A step of 0 repeats each row's first value along the row. */
 typedef struct {
     float *data;
@@ -110,7 +129,7 @@ typedef struct {
     float *out;
     const float *x, *weights, *scale, *bias;
     ptrdiff_t out_stride, stride, x_steps[3], weight_steps[3], turn_step;
-    int taps[3], rows, columns, group;
+    int taps[3], rows, columns, group, rectifies;
     float factor;
 } ki_window;
 
@@ -186,6 +205,10 @@ typedef struct {
     void (*transpose)(float *out, ptrdiff_t out_stride, const float *x, ptrdiff_t stride, int rows,
                       int columns);
 
+    /* out = x ^ flip, on rows of any length */
+    void (*copy_bytes)(uint8_t *out, ptrdiff_t out_stride, const uint8_t *x, ptrdiff_t stride, int rows, int count,
+                       uint8_t flip);
+
     /* Between floats and KI_BFLOAT16 or KI_FLOAT16. Narrowing returns whether it lost nothing. */
     void (*widen)(float *out, const uint16_t *x, int format, int count);
     int (*narrow)(uint16_t *out, const float *x, int format, int count);
@@ -200,6 +223,11 @@ typedef struct {
 
     /* out = saturate(round(x / scale) + zero), as bytes from `lowest` to lowest + 255. NaN is lowest. */
     void (*round_to_bytes)(uint8_t *out, const float *x, float scale, int zero, int lowest, int count);
+    void (*scale_bytes)(float *out, const uint8_t *x, float scale, int zero, int lowest, int count);
+    /* The sum of x ^ flip, as unsigned bytes. */
+    int (*sum_bytes)(const uint8_t *x, uint8_t flip, int count);
+    /* Takes the tile's c, which is read in whole vectors, through the ending to this place in its out. */
+    void (*end_tile)(const ki_ending *ending, const ki_tile *tile, ptrdiff_t row, ptrdiff_t column);
     /* Writes the tile's b, in a KI_GRID or KI_PAIRED format, as the panel that it unpacks to. */
     void (*unpack_grid)(float *out, const ki_tile *tile, int format);
 

@@ -13,6 +13,16 @@ INLINE void slide_sized(const ki_window *w, int row, int at, int n, int turn, co
             const float *x = w->x + row * w->stride + at + plane * w->x_steps[0] + line * w->x_steps[1];
             const float *weights = w->weights + turn * w->turn_step + at;
             weights += plane * w->weight_steps[0] + line * w->weight_steps[1];
+            if (!peaks && count >= 5 && w->taps[2] == 3 && stride == x_step) {
+                /* Neighbouring windows share their pixels, so each is loaded once. The sums keep their order. */
+                vf factors[3];
+                UNROLL for (int tap = 0; tap < 3; tap++) factors[tap] = vf_read(weights + tap * weight_step, n);
+                UNROLL for (int pixel = 0; pixel < count + 2; pixel++) {
+                    const vf value = vf_read(x + pixel * stride, n);
+                    EACH if (0 <= pixel - i && pixel - i < 3) sums[i] = vf_fma(value, factors[pixel - i], sums[i]);
+                }
+                continue;
+            }
             for (int tap = w->taps[2]; tap > 0; tap--, x += x_step, weights += weight_step)
                 EACH {
                     vf value = vf_read(x + i * stride, n);
@@ -22,9 +32,11 @@ INLINE void slide_sized(const ki_window *w, int row, int at, int n, int turn, co
         }
     float *out = w->out + row * w->out_stride + at;
     if (turn) EACH sums[i] = vf_exchange(sums[i], turn) + vf_read(out + i * out_stride, n);
-    if (!peaks && turn == w->group - 1)
+    if (!peaks && turn == w->group - 1) {
         EACH sums[i] = vf_fma(sums[i], w->scale ? vf_read(w->scale + at + i * apart, n) : vf_set(w->factor),
                               w->bias ? vf_read(w->bias + at + i * apart, n) : vf_set(0));
+        if (w->rectifies) EACH sums[i] = vf_relu(sums[i]);
+    }
     EACH vf_write(out + i * out_stride, sums[i], n);
 #undef EACH
 }

@@ -45,6 +45,7 @@ INLINE void vf_store_part(float *p, vf x, int count) {
 }
 
 #define HAS_NARROW_ACCESS
+INLINE vu vu_load_bytes(const uint8_t *p) { return (vu)_mm256_cvtepu8_epi32(_mm_loadl_epi64((void *)p)); }
 INLINE vu vu_load_halves(const uint16_t *p) { return (vu)_mm256_cvtepu16_epi32(_mm_loadu_si128((void *)p)); }
 INLINE vf vf_load_float16(const uint16_t *p) { return _mm256_cvtph_ps(_mm_loadu_si128((void *)p)); }
 

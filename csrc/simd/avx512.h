@@ -33,6 +33,7 @@ INLINE vf vf_ldexp(vf x, vf n) { return _mm512_scalef_ps(x, n); }
 
 #define HAS_NARROW_ACCESS
 INLINE vu vu_load_halves(const uint16_t *p) { return (vu)_mm512_cvtepu16_epi32(_mm256_loadu_si256((void *)p)); }
+INLINE vu vu_load_bytes(const uint8_t *p) { return (vu)_mm512_cvtepu8_epi32(_mm_loadu_si128((void *)p)); }
 INLINE void vu_store_halves(uint16_t *p, vu x) { *(__m256i_u *)p = _mm512_cvtepi32_epi16((__m512i)x); }
 INLINE void vu_store_bytes(uint8_t *p, vu x) { _mm_storeu_si128((void *)p, _mm512_cvtepi32_epi8((__m512i)x)); }
 INLINE vf vf_load_float16(const uint16_t *p) { return _mm512_cvtph_ps(_mm256_loadu_si256((void *)p)); }

@@ -66,6 +66,12 @@ INLINE vu vu_load_halves(const uint16_t *p) {
     return x;
 }
 
+INLINE vu vu_load_bytes(const uint8_t *p) {
+    vu x;
+    UNROLL for (int i = 0; i < LANES; i++) x[i] = p[i];
+    return x;
+}
+
 INLINE void vu_store_halves(uint16_t *p, vu x) { UNROLL for (int i = 0; i < LANES; i++) p[i] = (uint16_t)x[i]; }
 INLINE void vu_store_bytes(uint8_t *p, vu x) { UNROLL for (int i = 0; i < LANES; i++) p[i] = (uint8_t)x[i]; }
 

@@ -27,6 +27,12 @@ INLINE vu vu_load_halves(const uint16_t *p) { return vmovl_u16(vld1_u16(p)); }
 INLINE void vu_store_halves(uint16_t *p, vu x) { vst1_u16(p, vmovn_u32(x)); }
 INLINE vf vf_load_float16(const uint16_t *p) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(p))); }
 
+INLINE vu vu_load_bytes(const uint8_t *p) {
+    uint32_t bytes;
+    memcpy(&bytes, p, LANES);
+    return vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(bytes))));
+}
+
 INLINE void vu_store_bytes(uint8_t *p, vu x) {
     uint8x8_t bytes = vmovn_u16(vcombine_u16(vmovn_u32(x), vmovn_u32(x)));
     memcpy(p, &bytes, LANES);

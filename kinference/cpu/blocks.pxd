@@ -83,7 +83,7 @@ cdef extern from "kernels.h" nogil:
         ptrdiff_t x_steps[3]
         ptrdiff_t weight_steps[3]
         int taps[3]
-        int rows, columns, group
+        int rows, columns, group, rectifies
         float factor
 
     enum:
@@ -103,6 +103,20 @@ cdef extern from "kernels.h" nogil:
         const float* peepholes
         ptrdiff_t gate_stride
         int count
+
+    ctypedef struct Grid "ki_grid":
+        float scale
+        int zero, lowest, given
+
+    ctypedef struct Ending "ki_ending":
+        const float* factors
+        Grid rounding
+        float step
+        const char* addend
+        int rectifies
+        char* out
+        ptrdiff_t stride
+        Grid addend_grid, out_grid
 
     ctypedef struct Block "ki_block":
         float* data
@@ -132,6 +146,7 @@ cdef extern from "kernels.h" nogil:
         void (*update_cells)(const Cells*, int) noexcept nogil
         void (*copy)(float*, ptrdiff_t, const float*, ptrdiff_t, int, int) noexcept nogil
         void (*transpose)(float*, ptrdiff_t, const float*, ptrdiff_t, int, int) noexcept nogil
+        void (*copy_bytes)(uint8_t*, ptrdiff_t, const uint8_t*, ptrdiff_t, int, int, uint8_t) noexcept nogil
         void (*widen)(float*, const uint16_t*, int, int) noexcept nogil
         int (*narrow)(uint16_t*, const float*, int, int) noexcept nogil
         void (*quantize_int16)(const Quantizing*) noexcept nogil
@@ -139,6 +154,9 @@ cdef extern from "kernels.h" nogil:
         void (*quantize_int8)(const Quantizing*) noexcept nogil
         void (*rotate_back)(float*, int) noexcept nogil
         void (*round_to_bytes)(uint8_t*, const float*, float, int, int, int) noexcept nogil
+        void (*scale_bytes)(float*, const uint8_t*, float, int, int, int) noexcept nogil
+        int (*sum_bytes)(const uint8_t*, uint8_t, int) noexcept nogil
+        void (*end_tile)(const Ending*, const Tile*, ptrdiff_t, ptrdiff_t) noexcept nogil
         void (*unpack_grid)(float*, const Tile*, int) noexcept nogil
         const Operation* operations
         float (*sum)(const float*, int) noexcept nogil

@@ -1,3 +1,5 @@
+from collections.abc import Callable
+
 import numpy as np
 
 from kinference.cpu.elementwise import BlockProgram
@@ -17,4 +19,15 @@ class Dense(ImageOperator):
         scale: np.ndarray | None,
         bias: np.ndarray | None,
         epilogue: BlockProgram | None,
+    ) -> None: ...
+
+class IntegerDense(Dense):
+    def __init__(
+        self,
+        sliding: Sliding,
+        threads: int,
+        weights: Panels,
+        channels: int,
+        rectifies: bool,
+        finish: Callable[..., np.ndarray],
     ) -> None: ...

@@ -1,6 +1,6 @@
 from libc.stdint cimport int32_t
 
-from kinference.cpu.blocks cimport Block
+from kinference.cpu.blocks cimport Block, Ending
 from kinference.cpu.elementwise cimport Code
 from kinference.cpu.layout cimport Layout, Matrix
 from kinference.cpu.panels cimport Panels
@@ -50,6 +50,7 @@ cdef struct Product:
     Block operands[MOST_OPERANDS]  # the epilogue's inputs; the first stands for the product
     const Layout* reader  # if not NULL, the result goes to `words`, as that product's left operand, and not to c
     Rows words
+    const Ending* ending  # if not NULL, each tile goes through it, and not to c. The depth must be one stretch
     Packed successor  # what the next product reads, if `data` is not NULL
 
 
@@ -60,7 +61,7 @@ cdef inline Packed packed(Panels panels) noexcept:
 cdef inline void begin_product(Product* product, Source source, Packed b, float* c) noexcept nogil:
     product.source, product.b, product.c, product.c_stride = source, b, c, b.columns
     product.batch, product.b_zeros, product.bias, product.epilogue = NULL, NULL, NULL, NULL
-    product.successor.data, product.reader, product.scale = NULL, NULL, NULL
+    product.successor.data, product.reader, product.scale, product.ending = NULL, NULL, NULL, NULL
 
 
 cdef bint quantizes_result(const Packed* b, Py_ssize_t rows, const Layout* reader, int threads) noexcept nogil

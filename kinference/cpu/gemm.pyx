@@ -11,8 +11,8 @@ Each element is summed in an order that the shapes and strides alone decide, so 
 from libc.stdint cimport uint16_t
 
 from kinference.cpu.blocks cimport (
-    BAND, BLOCK, FLOAT32, GRID_ROWS, INT8, INT16, Quantizing, Tile, even_length, ki_flush_denormals,
-    ki_has_spare_pipes, ki_l2_bytes, ki_restore_float_mode, pieces, prefetch_rows, round_up,
+    BAND, BLOCK, FLOAT32, GRID_ROWS, INT8, INT16, Ending, Quantizing, Tile, even_length, ki_flush_denormals,
+    ki_has_spare_pipes, ki_l2_bytes, ki_restore_float_mode, pieces, prefetch_line, prefetch_rows, round_up,
 )
 from kinference.cpu.elementwise cimport interpret
 from kinference.cpu.layout cimport corner, offset, pack_block
@@ -82,6 +82,28 @@ cdef inline bint finishes_late(const Product* product) noexcept nogil:
     return not (product.epilogue.in_tile or product.reader or product.batch)
 
 
+cdef void run_ended_tile(
+    const Product* product, Tile* tile, int format, Py_ssize_t row, Py_ssize_t column
+) noexcept nogil:
+    """The tile's floats never leave L1."""
+    cdef const Ending* ending = product.ending
+    cdef float storage[BLOCK + 16]
+    cdef Py_ssize_t i, at
+    tile.c, tile.c_stride = <float*>((<size_t>storage + 63) & ~<size_t>63), product.b.layout.width
+    for i in range(row, row + tile.rows):
+        at = i * ending.stride + column
+        if ending.addend_grid.given:
+            prefetch_line(ending.addend + at + tile.columns - 1)
+        elif ending.addend:
+            prefetch_rows(<const float*>ending.addend + at, 0, 1, tile.columns)
+        if ending.out_grid.given:
+            prefetch_line(ending.out + at + tile.columns - 1)
+        else:
+            prefetch_rows(<const float*>ending.out + at, 0, 1, tile.columns)
+    product.b.layout.kernels.multiply[format](tile)
+    product.b.layout.kernels.end_tile(ending, tile, row, column)
+
+
 cdef void run_tile(
     const Job* job, Tile* tile, int format, Py_ssize_t row, Py_ssize_t column, bint last
 ) noexcept nogil:
@@ -93,6 +115,9 @@ cdef void run_tile(
     tile.bias = product.bias + column if last and product.bias else NULL
     tile.b_zeros = product.b_zeros + column if product.b_zeros else NULL
     tile.addend, tile.rectifies, tile.fetches = NULL, False, job.fetches_c and not product.reader
+    if product.ending:
+        run_ended_tile(product, tile, format, row, column)
+        return
     if code != NULL and code.in_tile and (code.inputs == 1 or product.operands[1].step):
         if code.inputs > 1:
             tile.addend, tile.addend_stride = operand_at(product, 1, row, column).data, product.operands[1].stride
@@ -258,6 +283,7 @@ cdef void narrow_result(
     product.a.count, product.b.columns = rows, columns
     product.scale = product.scale + column if product.scale else NULL
     product.bias = product.bias + column if product.bias else NULL
+    product.b_zeros = product.b_zeros + column if product.b_zeros else NULL
 
 
 cdef void finish_rows(

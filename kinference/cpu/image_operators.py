@@ -11,15 +11,16 @@ import numpy as np
 
 from kinference.cpu import movement
 from kinference.cpu.binding import Binders, are_float32
-from kinference.cpu.convolution import Dense
+from kinference.cpu.convolution import Dense, IntegerDense
 from kinference.cpu.filters import MOST_AXES, Method, method_for, method_of, ordinary, packed_for_one_call
 from kinference.cpu.panels import Panels
-from kinference.cpu.products import epilogue_for
-from kinference.cpu.stencils import Depthwise, Pool
+from kinference.cpu.products import BYTES, epilogue_for
+from kinference.cpu.stencils import BytePool, Depthwise, Pool
 from kinference.cpu.winograd import Winograd
 from kinference.execution import Operator
 from kinference.graph import FUSED, Node
 from kinference.ops.convolution import check_channels, transposed_axes
+from kinference.ops.quantized_convolution import after_rounding, filter_shape
 from kinference.ops.windows import Sliding
 
 if TYPE_CHECKING:
@@ -51,6 +52,18 @@ def _convolution(factory: CPUOperatorFactory, node: Node, options: dict[str, Any
         return epilogue(phases.convolve(inner, x), *others)
 
     return Operator(run, [x, *others], f"transposed {label}")
+
+
+def _integer_convolution(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -> Operator | None:
+    if node not in factory.products:
+        return None
+    matrices, left, _ = factory.products.pop(node)
+    panels = factory.weights.panels(matrices)
+    _, channels, *kernel = filter_shape(matrices.weights[0].shape, options["options"])
+    sliding = Sliding.of(kernel, **dict(options["options"]))
+    finish = partial(after_rounding, np, options["rectifies"])
+    run = IntegerDense(sliding, factory.threads, panels, channels, options["rectifies"], finish)
+    return Operator(run, [*left, *node.inputs[4:]], f"windows on packed gemm, exact {panels.format}")
 
 
 def _fed_convolution(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -> Operator | None:
@@ -128,14 +141,18 @@ class _Phases:
 def _pool(factory: CPUOperatorFactory, node: Node, options: dict[str, Any]) -> Operator | None:
     (x,) = node.inputs
     valid = node.outputs[0].shape is not None  # the shape rule has checked the attributes
-    if not (valid and are_float32(x) and len(node.outputs) == 1 and len(options["kernel_shape"]) <= MOST_AXES):
+    if not (valid and x and len(node.outputs) == 1 and len(options["kernel_shape"]) <= MOST_AXES):
         return None
+    sliding = Sliding.of(options["kernel_shape"], **options)
+    if node.op == "MaxPool" and x.dtype in BYTES:
+        return Operator(BytePool(sliding, factory.threads), [x], "pool")
     kind = "peak" if node.op == "MaxPool" else "padded mean" if options["count_include_pad"] else "mean"
-    return Operator(Pool(Sliding.of(options["kernel_shape"], **options), factory.threads, kind), [x], "pool")
+    return Operator(Pool(sliding, factory.threads, kind), [x], "pool") if are_float32(x) else None
 
 
 BINDERS: Binders = {
     (FUSED, "Convolution"): _convolution,
+    (FUSED, "IntegerConvolution"): _integer_convolution,
     ("", "Conv"): _fed_convolution,
     ("", "ConvTranspose"): _fed_convolution,
     ("", "MaxPool"): _pool,

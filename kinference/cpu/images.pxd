@@ -14,7 +14,7 @@ cdef struct Axis:
 
 
 cdef struct Image:
-    const float* data
+    const float* data  # or bytes, for the operators that take those
     Py_ssize_t batch, channels, batch_step
     Py_ssize_t steps[AXES]  # in elements; a pixel's channels are contiguous
     Axis axes[AXES]
@@ -35,6 +35,7 @@ cdef class ImageOperator:
     cdef BlockProgram epilogue
     cdef int threads
 
+    cdef cnp.ndarray new_result(self, Image* image, cnp.ndarray x, cnp.dtype dtype)
     cdef int describe(self, Image* image, cnp.ndarray x) except -1
     cdef int run(self, const Image* image, Product* product) except -1
 

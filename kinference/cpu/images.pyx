@@ -7,7 +7,7 @@ is just a strided array, so the layout lasts from layer to layer without the gra
 cimport numpy as cnp
 from libc.string cimport memcpy
 
-from kinference.cpu.buffers cimport new_floats_in_order
+from kinference.cpu.buffers cimport new_array_in_order
 from kinference.cpu.gemm cimport PACKED, Packed, begin_product
 from kinference.cpu.movement cimport contiguous, floats, rows_along
 from kinference.cpu.walks cimport move_last, view_as_rows
@@ -33,19 +33,10 @@ cdef class ImageOperator:
     def __call__(self, x, *others):
         cdef Image image
         cdef cnp.ndarray pixels = rows_along(x, 1, self.threads)
-        self.describe(&image, pixels)
-        cdef cnp.npy_intp shape[AXES + 2]
-        cdef int order[AXES + 2]
-        cdef int i, rank = pixels.ndim
-        shape[0], shape[1] = image.batch, self.results or image.channels
-        move_last(order, rank, 1)
-        for i in range(2, rank):
-            shape[i] = image.axes[AXES - rank + i].windows
-        cdef cnp.ndarray out = new_floats_in_order(rank, shape, order)
-        image.pixels = cnp.PyArray_SIZE(out) // max(shape[1], 1)
-
+        cdef cnp.ndarray out = self.new_result(&image, pixels, pixels.descr)
+        cdef int i, rank = out.ndim
         cdef Product product
-        begin_product(&product, PACKED, Packed(NULL, NULL, shape[1]), <float*>out.data)
+        begin_product(&product, PACKED, Packed(NULL, NULL, out.shape[1]), <float*>out.data)
         product.scale = NULL if self.scale is None else <float*>self.scale.data
         product.bias = NULL if self.bias is None else <float*>self.bias.data
         cdef list operands = [rows_along(other, 1 - rank, self.threads) for other in others]
@@ -57,6 +48,20 @@ cdef class ImageOperator:
         if image.pixels:
             self.run(&image, &product)
         return out if fused or self.epilogue is None else self.epilogue(out, *operands)
+
+    cdef cnp.ndarray new_result(self, Image* image, cnp.ndarray x, cnp.dtype dtype):
+        """Also describes x, whose channels are contiguous."""
+        self.describe(image, x)
+        cdef cnp.npy_intp shape[AXES + 2]
+        cdef int order[AXES + 2]
+        cdef int i, rank = x.ndim
+        shape[0], shape[1] = image.batch, self.results or image.channels
+        move_last(order, rank, 1)
+        for i in range(2, rank):
+            shape[i] = image.axes[AXES - rank + i].windows
+        cdef cnp.ndarray out = new_array_in_order(rank, shape, dtype, order)
+        image.pixels = cnp.PyArray_SIZE(out) // max(shape[1], 1)
+        return out
 
     cdef int describe(self, Image* image, cnp.ndarray x) except -1:
         cdef int i, skipped = AXES + 2 - x.ndim
@@ -72,9 +77,9 @@ cdef class ImageOperator:
         if self.channels >= 0 and x.shape[1] != self.channels:
             raise ValueError(f"the input has {x.shape[1]} channels, but the weights take {self.channels}")
         image.data, image.batch, image.channels = <float*>x.data, x.shape[0], x.shape[1]
-        image.batch_step = x.strides[0] // 4
+        image.batch_step = x.strides[0] // cnp.PyArray_ITEMSIZE(x)
         for i in range(AXES):
-            image.steps[i] = 0 if i < skipped else x.strides[i - skipped + 2] // 4
+            image.steps[i] = 0 if i < skipped else x.strides[i - skipped + 2] // cnp.PyArray_ITEMSIZE(x)
         return 0
 
     cdef int run(self, const Image* image, Product* product) except -1:

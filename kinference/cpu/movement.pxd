@@ -8,3 +8,5 @@ cdef cnp.ndarray checked_indices(object indices, Py_ssize_t size)
 cdef cnp.ndarray rows_along(object x, int axis, int threads)
 cdef cnp.ndarray new_like(cnp.ndarray x, cnp.dtype dtype)
 cdef cnp.ndarray dense(object array, int threads)
+cdef cnp.ndarray contiguous_along(object x, int axis, int threads)
+cdef int lowest_of(cnp.ndarray integers) except 1

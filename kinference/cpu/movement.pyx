@@ -4,11 +4,11 @@ A transposed or sliced tensor is a view until an operator needs its rows contigu
 """
 
 cimport numpy as cnp
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy
 
 from kinference.cpu.blocks cimport BLOCK, Kernels, pieces
-from kinference.cpu.buffers cimport new_array, new_array_in_order, new_floats_in_order
+from kinference.cpu.buffers cimport new_array, new_array_in_order
 from kinference.cpu.runtime cimport active_kernels, parallel_for
 from kinference.cpu.walks cimport (
     MOST_AXES, Patch, Patches, Walk, begin_walk, collapse, cut, join_walk, move_last, patch_address, patch_at,
@@ -21,6 +21,7 @@ cdef enum:
     TASK_BYTES = 32768
     SHORT_RUN = 8  # bytes that move as one item
     BYTES_A_NANOSECOND = 16
+    FEW_COLUMNS = 3
     TRANSPOSE_COLUMNS = 64  # with the rows of one task, a patch that stays in L1 on both sides
 
 
@@ -39,12 +40,19 @@ cdef void copy_patch(const void* data, Py_ssize_t index, char* scratch) noexcept
     cdef const Py_ssize_t* to = job.walk.strides[0] + job.walk.rank - 2
     cdef const Py_ssize_t* steps = job.walk.strides[1] + job.walk.rank - 2
     cdef Py_ssize_t row, column, item = job.item, band = BLOCK // TRANSPOSE_COLUMNS * 2
+    if steps[1] != item and patch.columns <= FEW_COLUMNS < patch.rows:  # such as an image's three colours
+        for column in range(patch.columns):
+            copy_items(out + column * to[1], to[0], x + column * steps[1], steps[0], patch.rows, item)
+        return
     if item == 4 and to[1] == 4 and steps[0] == 4 and steps[1] != 4 and steps[1] % 4 == 0:
         for column from 0 <= column < patch.columns by band:
             job.kernels.transpose(
                 <float*>out + column, to[0] // 4, <const float*>(x + column * steps[1]), steps[1] // 4,
                 min(band, patch.columns - column), patch.rows,
             )
+        return
+    if to[1] == steps[1] == item and 0 < patch.columns * item <= BLOCK:  # too short to repay a call for each row
+        job.kernels.copy_bytes(<uint8_t*>out, to[0], <const uint8_t*>x, steps[0], patch.rows, patch.columns * item, 0)
         return
     for row in range(patch.rows):
         if to[1] == item and steps[1] == item:
@@ -160,15 +168,25 @@ cdef cnp.ndarray floats(object x):
     return array if cnp.PyArray_ISALIGNED(array) else array.copy()
 
 
-cdef cnp.ndarray rows_along(object x, int axis, int threads):
-    """Like `floats`, and contiguous along an axis, if x has it."""
-    cdef cnp.ndarray array = floats(x)
+cdef int lowest_of(cnp.ndarray integers) except 1:
+    if cnp.PyArray_TYPE(integers) not in (cnp.NPY_INT8, cnp.NPY_UINT8):
+        raise TypeError(f"expected int8 or uint8, not {integers.dtype}")
+    return -128 if cnp.PyArray_TYPE(integers) == cnp.NPY_INT8 else 0
+
+
+cdef cnp.ndarray contiguous_along(object x, int axis, int threads):
+    """Contiguous along an axis, if x has it."""
+    cdef cnp.ndarray array = plain(x)
     cdef int rank = array.ndim, along = axis + rank if axis < 0 else axis
-    if not 0 <= along < rank or array.shape[along] <= 1 or array.strides[along] == 4:
+    if not 0 <= along < rank or array.shape[along] <= 1 or array.strides[along] == cnp.PyArray_ITEMSIZE(array):
         return array
     cdef int order[MOST_AXES]
     move_last(order, rank, along)
-    return copy_into(new_floats_in_order(rank, array.shape, order), array, threads)
+    return copy_into(new_array_in_order(rank, array.shape, array.descr, order), array, threads)
+
+
+cdef cnp.ndarray rows_along(object x, int axis, int threads):
+    return contiguous_along(floats(x), axis, threads)
 
 
 cdef cnp.ndarray float_rows(object x, int threads):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kinference.cpu.elementwise import BlockProgram
-from kinference.cpu.filters import filter_matrices
+from kinference.cpu.filters import MOST_AXES, filter_matrices
 from kinference.cpu.integer_weights import multiplies_exactly
 from kinference.cpu.panels import Panels
 from kinference.cpu.weights import Matrices, WeightStore
@@ -40,6 +40,10 @@ def find_products(graph: Graph, store: WeightStore) -> dict[Node, Product]:
                 products[node] = _linear(node, dequantized.get(node.inputs[0]), store)  # type: ignore[arg-type]
             elif (node.domain, node.op) == (FUSED, "Convolution") and (filters := filter_matrices(node, store)):
                 products[node] = Product(filters, node.inputs[:1])
+            elif (node.domain, node.op) == (FUSED, "IntegerConvolution") and (
+                filters := _own_filters(node, store)
+            ):
+                products[node] = Product(filters, node.inputs[:3])
             elif _is_standard(node, "MatMulInteger") and (product := _integer_product(node, store)):
                 products[node] = product
         by_result = {node.outputs[0]: node for node in each.nodes if node.op == "Linear" and node in products}
@@ -79,6 +83,13 @@ def _linear(node: Node, source: Node | None, store: WeightStore) -> Product:
     if source and all(isinstance(weight, QuantizedWeight) and multiplies_exactly(weight) for weight in weights):
         return Product(Matrices(weights, exact=True), [*source.inputs, None][:3])
     return Product(Matrices(weights), node.inputs[:1])
+
+
+def _own_filters(node: Node, store: WeightStore) -> Matrices | None:
+    weight = store.weight(node.inputs[3])  # type: ignore[arg-type]
+    axes = len(dict(node.attributes["options"])["kernel_shape"])
+    exact = axes <= MOST_AXES and isinstance(weight, QuantizedWeight) and multiplies_exactly(weight)
+    return Matrices((weight,), exact=True) if exact else None
 
 
 def _integer_product(node: Node, store: WeightStore) -> Product | None:

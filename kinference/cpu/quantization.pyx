@@ -6,7 +6,7 @@ from libc.stdint cimport uint8_t
 
 from kinference.cpu.blocks cimport BLOCK, pieces
 from kinference.cpu.buffers cimport Buffer, borrow, new_array, new_floats
-from kinference.cpu.movement cimport dense, floats, new_like
+from kinference.cpu.movement cimport dense, floats, lowest_of, new_like
 from kinference.cpu.runtime cimport active_kernels, parallel_for
 
 cnp.import_array()
@@ -47,17 +47,12 @@ cdef void round_some(const void* data, Py_ssize_t index, char* scratch) noexcept
 
 
 cdef void scale_some(const void* data, Py_ssize_t index, char* scratch) noexcept nogil:
-    cdef Job job = (<const Job*>data)[0]
-    cdef uint8_t unsigning = -job.lowest
-    cdef Py_ssize_t i
-    for i in range(index * TASK_ELEMENTS, min((index + 1) * TASK_ELEMENTS, job.count)):
-        job.floats[i] = ((job.integers[i] ^ unsigning) - unsigning - job.zero) * job.scale
-
-
-cdef int lowest_of(cnp.ndarray integers) except 1:
-    if cnp.PyArray_TYPE(integers) not in (cnp.NPY_INT8, cnp.NPY_UINT8):
-        raise TypeError(f"expected int8 or uint8, not {integers.dtype}")
-    return -128 if cnp.PyArray_TYPE(integers) == cnp.NPY_INT8 else 0
+    cdef const Job* job = <const Job*>data
+    cdef Py_ssize_t at
+    for at from index * TASK_ELEMENTS <= at < min((index + 1) * TASK_ELEMENTS, job.count) by BLOCK:
+        active_kernels().scale_bytes(
+            job.floats + at, job.integers + at, job.scale, job.zero, job.lowest, min(job.count - at, BLOCK)
+        )
 
 
 cdef cnp.ndarray rounded(cnp.ndarray x, float scale, int zero, cnp.dtype dtype, int threads):
@@ -96,5 +91,5 @@ def dequantize(int threads, integers, scale, zero=None):
         <float*>out.data, <uint8_t*>x.data, NULL, cnp.PyArray_SIZE(x),
         scale.item(), 0 if zero is None else zero.item(), lowest_of(x),
     )
-    parallel_for(scale_some, &job, pieces(job.count, TASK_ELEMENTS), threads, 0.2 * job.count, 0)
+    parallel_for(scale_some, &job, pieces(job.count, TASK_ELEMENTS), threads, 0.1 * job.count, 0)
     return out

@@ -2,13 +2,15 @@
 
 cimport cython
 cimport numpy as cnp
+from libc.stdint cimport uint8_t
+from libc.string cimport memset
 
 from kinference.cpu.blocks cimport (
     BLOCK, Kernels, Window, ki_flush_denormals, ki_restore_float_mode, pieces, round_up
 )
 from kinference.cpu.gemm cimport Product, finish_rows
 from kinference.cpu.images cimport AXES, Axis, Image, ImageOperator, Place, place_of, tap_at
-from kinference.cpu.movement cimport contiguous, floats
+from kinference.cpu.movement cimport contiguous, contiguous_along, floats, lowest_of
 from kinference.cpu.runtime cimport active_kernels, parallel_for
 
 cnp.import_array()
@@ -72,6 +74,7 @@ cdef void slide(const Job* job, const Place* place, Py_ssize_t pixel, Py_ssize_t
             divisor *= taps_before(axis, place.at[i], axis.size + axis.after)
     window.stride, window.out_stride = image.axes[AXES - 1].stride * image.steps[AXES - 1], channels
     window.group, window.turn_step = job.group, weight_step
+    window.rectifies = product.epilogue != NULL and product.epilogue.rectifies and product.epilogue.inputs == 1
     window.factor = 1 / divisor if divisor else 0
     cdef Py_ssize_t width = min(channels, BLOCK if count == 1 else BLOCK_CHANNELS)
     cdef Py_ssize_t height = max(BLOCK // width & ~7, 1)
@@ -83,7 +86,8 @@ cdef void slide(const Job* job, const Place* place, Py_ssize_t pixel, Py_ssize_t
             window.scale = product.scale + column if product.scale else NULL
             window.bias = product.bias + column if product.bias else NULL
             (job.kernels.slide_peaks if job.mode == PEAK else job.kernels.slide_sums)(&window)
-            finish_rows(product, pixel + row, window.rows, column, window.columns)
+            if not window.rectifies:
+                finish_rows(product, pixel + row, window.rows, column, window.columns)
 
 
 cdef void slide_some(const void* data, Py_ssize_t index, char* scratch) noexcept nogil:
@@ -149,3 +153,56 @@ cdef class Pool(ImageOperator):
 
     cdef int run(self, const Image* image, Product* product) except -1:
         return slide_all(image, product, self.mode, NULL, 1, self.threads)
+
+
+cdef struct BytePeaks:
+    const Image* image
+    uint8_t* out
+    uint8_t unsigning
+
+
+cdef void raise_peaks(
+    uint8_t* peaks, const uint8_t* x, Py_ssize_t count, uint8_t unsigning
+) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef uint8_t peak, value
+    for i in range(count):
+        peak, value = peaks[i] ^ unsigning, x[i] ^ unsigning
+        peaks[i] = max(peak, value) ^ unsigning
+
+
+cdef void pool_line(const void* data, Py_ssize_t index, char* scratch) noexcept nogil:
+    cdef const BytePeaks* job = <const BytePeaks*>data
+    cdef const Image* image = job.image
+    cdef const Axis* axes = &image.axes[0]
+    cdef Py_ssize_t z, y, x, window, channels = image.channels
+    cdef Place place = place_of(image, index * axes[2].windows)
+    cdef uint8_t* out = job.out + index * axes[2].windows * channels
+    cdef const uint8_t* line
+    memset(out, job.unsigning, axes[2].windows * channels)
+    for z in range(taps_before(axes, place.at[0], 0), taps_before(axes, place.at[0], axes[0].size)):
+        for y in range(taps_before(axes + 1, place.at[1], 0), taps_before(axes + 1, place.at[1], axes[1].size)):
+            line = <const uint8_t*>image.data + place.item * image.batch_step
+            line += tap_at(axes, place.at[0], z) * image.steps[0] + tap_at(axes + 1, place.at[1], y) * image.steps[1]
+            for window in range(axes[2].windows):
+                for x in range(taps_before(axes + 2, window, 0), taps_before(axes + 2, window, axes[2].size)):
+                    raise_peaks(
+                        out + window * channels, line + tap_at(axes + 2, window, x) * image.steps[2], channels,
+                        job.unsigning,
+                    )
+
+
+@cython.final
+cdef class BytePool(ImageOperator):
+    """The peak of int8 or uint8. A task is one line of the result."""
+
+    def __call__(self, x):
+        cdef Image image
+        cdef cnp.ndarray pixels = contiguous_along(x, 1, self.threads)
+        cdef cnp.ndarray out = self.new_result(&image, pixels, pixels.descr)
+        cdef BytePeaks job = BytePeaks(&image, <uint8_t*>out.data, -lowest_of(pixels))
+        if image.pixels:
+            parallel_for(
+                pool_line, &job, image.pixels // image.axes[2].windows, self.threads, 0.1 * cnp.PyArray_SIZE(pixels), 0
+            )
+        return out

@@ -1,11 +1,12 @@
 """The left operand of an integer product: rows of words, each followed by its blocks' scales."""
 
 cimport numpy as cnp
-from libc.stdint cimport int16_t, int32_t, uint8_t, uint32_t
+from libc.stdint cimport int16_t, int32_t, uint8_t
 
-from kinference.cpu.blocks cimport INT8, pieces, round_up
+from kinference.cpu.blocks cimport BLOCK, INT8, pieces, round_up
 from kinference.cpu.buffers cimport borrow
 from kinference.cpu.gemm cimport quantize_block
+from kinference.cpu.movement cimport lowest_of
 from kinference.cpu.runtime cimport parallel_for
 
 cnp.import_array()
@@ -60,38 +61,62 @@ cdef Buffer quantize_rows(Rows* rows, const Layout* layout, int threads):
     return buffer
 
 
+cdef uint8_t flip_for(const Layout* layout, int lowest) noexcept nogil:
+    """What makes bytes with this lowest value unsigned or signed, as the tiles take them."""
+    return -lowest ^ layout.kernels.byte_offset ^ 128
+
+
+cdef Rows byte_rows(
+    const float* start, const Layout* layout, Py_ssize_t count, Grid grid, bint summed
+) noexcept nogil:
+    """Rows for a model's own integers. Unless the grid's scale is `given`, their product is int32."""
+    cdef Rows words = rows_at(start, layout, count)
+    words.zero = grid.zero - grid.lowest + layout.kernels.byte_offset - 128
+    words.sums = <int32_t*>words.scales + 1 if summed else NULL
+    words.scales = words.scales if grid.given else NULL
+    return words
+
+
+cdef void fill_rows(
+    const Layout* layout, const Rows* words, Py_ssize_t first, Py_ssize_t stop, const uint8_t* x, Py_ssize_t stride,
+    Grid grid,
+) noexcept nogil:
+    """Fill some of `byte_rows` from rows of bytes. In int8 those may be the words themselves, if flipped already.
+
+    What follows a row's last element meets zeros in the weights.
+    """
+    cdef Py_ssize_t row, k, depth = layout.depth
+    cdef uint8_t unsigning = -grid.lowest
+    cdef int total, zero = grid.zero + unsigning
+    cdef void* out
+    for row in range(first, stop):
+        out = <void*>(words.data + row * words.stride)
+        if layout.format != INT8:
+            for k in range(depth):
+                (<int16_t*>out)[k] = (x[k] ^ unsigning) - zero
+        elif out != <void*>x:
+            layout.kernels.copy_bytes(<uint8_t*>out, 0, x, 0, 1, depth, flip_for(layout, grid.lowest))
+        if words.scales:
+            (<float*>words.scales)[row * words.stride] = grid.scale
+        if words.sums:
+            total = -depth * zero
+            for k from 0 <= k < depth by BLOCK:
+                total += layout.kernels.sum_bytes(x + k, unsigning, min(depth - k, BLOCK))
+            (<int32_t*>words.sums)[row * words.stride] = total
+        x += stride
+
+
 cdef struct Widening:
     const Layout* layout
     Rows words
     const uint8_t* x
-    bint is_signed
-    int zero
-    float scale
+    Grid grid
 
 
 cdef void widen_some(const void* data, Py_ssize_t index, char* scratch) noexcept nogil:
     cdef const Widening* job = <const Widening*>data
-    cdef Py_ssize_t row, k, depth = job.layout.depth, stride = job.words.stride
-    cdef uint8_t unsigning = 128 if job.is_signed else 0, flip = job.words.zero - job.zero
-    cdef int zero = job.zero + unsigning
-    cdef uint32_t total
-    cdef const uint8_t* x
-    cdef void* out
-    for row in range(index * WIDENED_ROWS, min((index + 1) * WIDENED_ROWS, job.words.count)):
-        x, out = job.x + row * depth, <void*>(job.words.data + row * stride)
-        if job.layout.format == INT8:
-            for k in range(depth):
-                (<uint8_t*>out)[k] = x[k] ^ flip
-        else:
-            for k in range(depth):
-                (<int16_t*>out)[k] = (x[k] ^ unsigning) - zero
-        if job.words.scales:
-            (<float*>job.words.scales)[row * stride] = job.scale
-        if job.words.sums:
-            total = 0
-            for k in range(depth):
-                total += x[k] ^ unsigning
-            (<int32_t*>job.words.sums)[row * stride] = total - depth * zero
+    cdef Py_ssize_t row = index * WIDENED_ROWS, stop = min(row + WIDENED_ROWS, job.words.count)
+    fill_rows(job.layout, &job.words, row, stop, job.x + row * job.layout.depth, job.layout.depth, job.grid)
 
 
 cdef Buffer widen_bytes(
@@ -99,16 +124,13 @@ cdef Buffer widen_bytes(
 ):
     """Turn contiguous rows of int8 or uint8 into the left operand for a model's own integers.
 
-    Without a scale the product is int32. What follows a row's last element meets zeros in the weights.
+    Without a scale the product is int32.
     """
+    cdef Grid grid = Grid(scale[0] if scale else 0, zero, lowest_of(x), scale != NULL)
     cdef Widening job
-    job.layout, job.x, job.zero, job.scale = layout, <uint8_t*>x.data, zero, scale[0] if scale else 0
-    job.is_signed = cnp.PyArray_TYPE(x) == cnp.NPY_INT8
-    cdef Buffer buffer = new_rows(&job.words, layout, cnp.PyArray_SIZE(x) // layout.depth)
-    job.words.zero = zero + layout.kernels.byte_offset - (0 if job.is_signed else 128)
-    job.words.sums = <int32_t*>job.words.scales + 1 if summed else NULL
-    job.words.scales = job.words.scales if scale else NULL
-    cdef double nanoseconds = cnp.PyArray_SIZE(x) * (0.1 if summed else 0.03)
-    parallel_for(widen_some, &job, pieces(job.words.count, WIDENED_ROWS), threads, nanoseconds, 0)
-    rows[0] = job.words
+    job.layout, job.x, job.grid = layout, <uint8_t*>x.data, grid
+    cdef Buffer buffer = new_rows(rows, layout, cnp.PyArray_SIZE(x) // layout.depth)
+    rows[0] = job.words = byte_rows(rows.data, layout, rows.count, grid, summed)
+    cdef double nanoseconds = cnp.PyArray_SIZE(x) * (0.05 if summed else 0.03)
+    parallel_for(widen_some, &job, pieces(rows.count, WIDENED_ROWS), threads, nanoseconds, 0)
     return buffer

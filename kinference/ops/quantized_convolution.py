@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from kinference.execution.registry import TensorType, operator
 from kinference.graph import FUSED, Facts, Value
 from kinference.ops.arrays import FLOAT32, INT32, Array, Namespace, widen
-from kinference.ops.convolution import by_channel, check_channels, conv, conv_type
+from kinference.ops.convolution import by_channel, conv, conv_type
 from kinference.ops.quantization import dequantize, quantize
-from kinference.ops.windows import Ints, Sliding, sliding_windows
+from kinference.ops.windows import Ints
+
+Options: TypeAlias = tuple[tuple[str, Any], ...]  # Conv's attributes
 
 _EXACT_IN_FLOAT32 = 1 << 24
 
@@ -97,17 +100,72 @@ def qlinear_conv(
     return quantize(xp, steps, xp.ones((), FLOAT32), y_zero.reshape(()))
 
 
-def _windows_type(
-    facts: Facts, x: Value, zero: Value | None = None, *, sliding: Sliding, channels: int
-) -> TensorType:
-    counts = sliding.counts(x.shape and x.shape[2:])
-    return x.dtype, [x.shape[0] if x.shape else None, *counts, *sliding.kernel, channels]
+def filter_shape(matrix: tuple[Any, ...], options: Options) -> tuple[int, ...]:
+    """Conv's shape for the weights of an IntegerConvolution."""
+    kernel = dict(options)["kernel_shape"]
+    return matrix[1], matrix[0] // math.prod(kernel), *kernel
 
 
-@operator("Windows", domain=FUSED, shape=_windows_type)
-def windows(xp: Namespace, x: Array, zero: Array = None, *, sliding: Sliding, channels: int) -> Array:
-    """A view of [batch, *windows, *kernel, channels] on the input, padded with its zero point."""
-    axes = sliding.axes(x.shape[2:])
-    check_channels(x.shape[1], channels, channels, 1)
-    x = xp.moveaxis(xp.ascontiguousarray(xp.moveaxis(x, 1, -1)), -1, 1)  # so that windows are copied in runs
-    return xp.moveaxis(sliding_windows(xp, x, axes, 0 if zero is None else zero.reshape(())), 1, -1)
+def _fused_type(facts: Facts, *values: Value, options: Options, rectifies: bool) -> TensorType:
+    x, matrix, addend, y_zero = values[0], values[3], values[9], values[13]
+    filters = Value(shape=filter_shape(matrix.shape or (), options))
+    dims = tuple(
+        facts.fresh() if dim is None else dim for dim in conv_type(facts, x, filters, **dict(options))[1] or ()
+    )
+    return y_zero.dtype if y_zero else FLOAT32, facts.broadcast(dims, addend.shape if addend else ())
+
+
+@operator("IntegerConvolution", domain=FUSED, shape=_fused_type)
+def integer_convolution(
+    xp: Namespace,
+    x: Array,
+    x_scale: Array,
+    x_zero: Array,
+    matrix: Array,
+    bias: Array = None,
+    factors: Array = None,
+    rounding_scale: Array = None,
+    rounding_zero: Array = None,
+    step: Array = None,
+    addend: Array = None,
+    addend_scale: Array = None,
+    addend_zero: Array = None,
+    y_scale: Array = None,
+    y_zero: Array = None,
+    *,
+    options: Options,
+    rectifies: bool,
+) -> Array:
+    """A Conv of bytes with one group, and the optional layers that follow it, in the order of the inputs.
+
+    `matrix` is a QuantizedWeight with a column for each filter, its channels innermost. A device may sum the
+    integers exactly. Each grid has one scale and zero point.
+    """
+    results, channels, *kernel = filter_shape(matrix.shape, options)
+    filters = xp.moveaxis(matrix.T.reshape(results, *kernel, channels), -1, 1)
+    y = conv(xp, centered(xp, x, x_zero), filters, **dict(options)) * x_scale.reshape(())
+    if bias is not None:
+        y = y + by_channel(bias, y.ndim)
+    if factors is not None:
+        y = y * by_channel(factors, y.ndim)
+    if rounding_zero is not None:
+        y = dequantize(xp, quantize(xp, y, rounding_scale, rounding_zero), step, rounding_zero)
+    return after_rounding(xp, rectifies, y, addend, addend_scale, addend_zero, y_scale, y_zero)
+
+
+def after_rounding(
+    xp: Namespace,
+    rectifies: bool,
+    y: Array,
+    addend: Array,
+    addend_scale: Array,
+    addend_zero: Array,
+    y_scale: Array,
+    y_zero: Array,
+) -> Array:
+    """The last layers of an IntegerConvolution."""
+    if addend is not None:
+        y = y + (addend if addend_scale is None else dequantize(xp, addend, addend_scale, addend_zero))
+    if rectifies:
+        y = xp.maximum(y, 0)
+    return y if y_zero is None else quantize(xp, y, y_scale, y_zero)

@@ -69,7 +69,7 @@ def _batch_norm(graph: Rewriter, node: Node) -> Value | None:
     return graph.emit("Add", graph.emit("Mul", centered, graph.constant(factor)), graph.constant(bias))
 
 
-def _channel_vector(value: Value | None, like: Value) -> np.ndarray | None:
+def channel_vector(value: Value | None, like: Value) -> np.ndarray | None:
     """A constant that varies along the channels at most, with one value for each."""
     if not (value and _is_float_constant(value) and value.shape is not None and like.shape):
         return None
@@ -82,7 +82,7 @@ def _channel_vector(value: Value | None, like: Value) -> np.ndarray | None:
 def _affine(graph: Rewriter, node: Node) -> Value | None:
     for result, other in (node.inputs, node.inputs[::-1])[: 2 if node.op in ("Add", "Mul") else 1]:
         conv = graph.sole_producer(result, "Convolution", FUSED)
-        if conv is None or (vector := _channel_vector(other, conv.outputs[0])) is None:
+        if conv is None or (vector := channel_vector(other, conv.outputs[0])) is None:
             continue
         x, w, scale, bias = conv.inputs
         apply = _ARITHMETIC[node.op]

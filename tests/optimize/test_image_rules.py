@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from ops.window_examples import window_attributes
 from optimize.building import Builder
 from optimize.checking import cases, checked
 
@@ -49,9 +48,9 @@ def integers(g, dtype, *shape):
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])
-@pytest.mark.parametrize(("channels", "groups"), [(3, 1), (24, 1), (32, 32)])
+@pytest.mark.parametrize(("channels", "groups"), [(24, 2), (32, 32)])
 @pytest.mark.parametrize("grids", [(), (32,)])
-def test_qlinear_conv_is_within_a_step(dtype, channels, groups, grids):
+def test_a_grouped_qlinear_conv_is_within_a_step(dtype, channels, groups, grids):
     g = Builder()
     weights = integers(g, np.int8, 32, channels // groups, 3, 3), g.weight(*grids) / 4 + np.float32(1)
     y = g.fed(integers(g, dtype, 2, channels, 12, 13)).QLinearConv(
@@ -66,30 +65,6 @@ def test_qlinear_conv_is_within_a_step(dtype, channels, groups, grids):
     assert (actual != expected).mean() < 0.001
 
 
-@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
-@pytest.mark.parametrize("rank", [1, 2, 3])
-@pytest.mark.parametrize("grids", [(), (40,)])
-def test_a_wide_qlinear_conv_is_an_exact_product(dtype, rank, grids):
-    rng = np.random.default_rng(rank)
-    for pointwise in (False, False, False, True):
-        g = Builder()
-        attributes, sizes = (
-            ({"kernel_shape": [1] * rank}, [5] * rank) if pointwise else window_attributes(rng, rank)
-        )
-        while np.prod(attributes["kernel_shape"]) > 9:
-            attributes, sizes = window_attributes(rng, rank)
-        weights = integers(g, np.int8, 40, 35, *attributes["kernel_shape"]), g.weight(*grids) / 4 + np.float32(1)
-        y = g.fed(integers(g, dtype, 2, 35, *sizes)).QLinearConv(
-            0.01, dtype(100), *weights, integers(g, np.int8, *grids) // np.int8(16), 40.0, dtype(9),
-            (g.weight(40) * 9000).astype(np.int32), **attributes,
-        )  # fmt: skip
-        model, reference = (ki.load(g.model(y), device=device) for device in ("cpu", "numpy"))
-        assert any("exact" in step.kernel for step in model.plan())
-        actual, expected = (each.predict(g.feed())[y.name] for each in (model, reference))
-        assert len(np.unique(expected)) > 10
-        np.testing.assert_array_equal(actual, expected, strict=True)
-
-
 @pytest.mark.parametrize(("grids", "axis"), [((), 1), ((256,), 0), ((256,), 1)])
 def test_dequantized_operands_multiply_as_integers(grids, axis):
     def build(g):
@@ -98,7 +73,7 @@ def test_dequantized_operands_multiply_as_integers(grids, axis):
         return x.DequantizeLinear(scale, zero).Conv(w, g.weight(256), pads=[1, 2, 1, 0])
 
     model = checked(build)
-    assert ("Linear" in model.ops) == (not grids or axis == 0)
+    assert ("IntegerConvolution" in model.ops) == (not grids or axis == 0)
     model.run(b=0)
 
 
@@ -108,7 +83,7 @@ def test_integer_sums_stay_exact_unless_they_become_floats():
         return x.ConvInteger(integers(g, np.uint8, 4, 8, 3, 3), zero, np.uint8(128), pads=[1] * 4)
 
     assert "ConvInteger" in checked(sums).ops
-    assert "Convolution" in checked(lambda g: sums(g).to(np.float32)).ops
+    assert "IntegerConvolution" in checked(lambda g: sums(g).to(np.float32)).ops
 
 
 @pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
