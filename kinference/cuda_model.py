@@ -12,15 +12,15 @@ import numpy as np
 
 from kinference.cuda import feeds
 from kinference.cuda.capturable import is_capturable
-from kinference.cuda.placement import host_operands
+from kinference.cuda.index_checks import FeedChecks
+from kinference.cuda.placement import host_operands, settings
 from kinference.cuda.replay import ReplayCache, ran_out_of_memory
 from kinference.cuda.runtime import check_process, cupy, synchronize
-from kinference.cuda.transfers import fits_gpu, is_on_device, to_device
+from kinference.cuda.transfers import fits_gpu, is_on_device, to_device, to_host
 from kinference.errors import ExecutionError
 from kinference.execution import Program
 from kinference.execution.executor import OBSERVER
 from kinference.model import Model
-from kinference.ops.index_checks import PendingChecks
 from kinference.plan import Plan
 
 if TYPE_CHECKING:
@@ -32,9 +32,10 @@ class _Route:
     """How one program is run. It also stands for that program in the cache of graphs."""
 
     def __init__(self, program: Program) -> None:
-        on_host = host_operands(program.graph)
+        on_host, steering = host_operands(program.graph), settings(program.graph)
         self.capturable = is_capturable(program)
-        self.uploads = [value not in on_host for value in program.graph.inputs]
+        self.uploads = [value not in on_host and value not in steering for value in program.graph.inputs]
+        self.settings = [position for position, value in enumerate(program.graph.inputs) if value in steering]
 
 
 class CUDAModel(Model):
@@ -49,7 +50,8 @@ class CUDAModel(Model):
     def __init__(self, engine: CUDAEngine, file: ModelFile) -> None:
         self._device_number = engine.device_number
         self._process = os.getpid()
-        self._replays = ReplayCache()
+        self._copiers = engine.thread_count()
+        self._replays = ReplayCache(threads=self._copiers)
         self._routes: WeakKeyDictionary[Program, _Route] = WeakKeyDictionary()
         super().__init__(engine, file)
 
@@ -73,31 +75,42 @@ class CUDAModel(Model):
     def _run(self, plan: Plan, positions: tuple[int, ...] | None, inputs: list[Any], sizes: Any) -> list[Any]:
         program = plan.program(positions)
         route = self._routes.get(program) or self._routes.setdefault(program, _Route(program))
-        hand_over = feeds.for_device if is_on_device(inputs) else feeds.for_host
+        hand_over = feeds.for_device if is_on_device(inputs) else partial(feeds.for_host, threads=self._copiers)
+        settings = {position: to_host(inputs[position]) for position in route.settings}
         results = None
         if route.capturable and all(hasattr(x, "dtype") and fits_gpu(x.dtype) for x in inputs):
-            work, take = partial(_run_unchecked, program, sizes), partial(_take_if_sound, hand_over)
+            data = [x for position, x in enumerate(inputs) if position not in settings] if settings else inputs
+            work = partial(_run_unchecked, program, sizes, settings)
+            take = partial(_take_if_sound, hand_over, data)
             if OBSERVER.get() is None:
-                results = self._replays.run(route, work, inputs, take)
+                variant = tuple([x.tobytes() for x in settings.values()])
+                results = self._replays.run(route, work, data, take, variant)
             else:
-                results = take(work(*to_device(inputs)))
+                results = take(work(*to_device(data, self._copiers)))
         if results is None:  # after an index out of range, this run names it
-            moved = [to_device(x) if uploads else x for x, uploads in zip(inputs, route.uploads)]
+            moved = [
+                to_device(x, self._copiers) if uploads else settings.get(position, x)
+                for position, (x, uploads) in enumerate(zip(inputs, route.uploads))
+            ]
             results = hand_over(program.run([*moved, sizes]))
         synchronize()
         return results
 
 
-def _run_unchecked(program: Program, sizes: Any, *inputs: Any) -> tuple[list[Any], PendingChecks]:
-    checks = PendingChecks()
+def _run_unchecked(
+    program: Program, sizes: Any, settings: dict[int, np.ndarray], *data: Any
+) -> tuple[list[Any], FeedChecks]:
+    checks, inputs = FeedChecks(data), list(data)
+    for position, setting in settings.items():
+        inputs.insert(position, setting.copy())  # it may be a result, which a graph keeps
     with checks.collecting():
         return program.run([*inputs, sizes]), checks
 
 
-def _take_if_sound(hand_over: Any, outcome: tuple[list[Any], PendingChecks]) -> list[Any] | None:
+def _take_if_sound(hand_over: Any, data: list[Any], outcome: tuple[list[Any], FeedChecks]) -> list[Any] | None:
     results, checks = outcome
     try:
-        checks.verify()
+        checks.verify_for(data)
     except IndexError:
         return None
     return hand_over(results)

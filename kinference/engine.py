@@ -46,7 +46,9 @@ class InferenceEngine(ABC):
         """A factory for one model. All of that model's plans share it, and with it their weights."""
 
     def thread_count(self) -> int:
-        return 1
+        from kinference.cpu import machine
+
+        return machine.team(self.threads) or machine.default_threads().value
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.precision, self.threads)
@@ -60,14 +62,9 @@ class CPUEngine(InferenceEngine):
 
         return CPUOperatorFactory(self.precision, self.threads)
 
-    def thread_count(self) -> int:
-        from kinference.cpu import machine
-
-        return machine.team(self.threads) or machine.default_threads().value
-
 
 class CUDAEngine(InferenceEngine):
-    """Fused operators on an NVIDIA GPU, through CuPy. `threads` has no effect."""
+    """Fused operators on an NVIDIA GPU, through CuPy. `threads` copy large feeds and results."""
 
     def __init__(self, precision: str = "float32", threads: int | None = None, device_number: int = 0) -> None:
         from kinference.cuda.runtime import check_gpu
@@ -99,6 +96,9 @@ class NumpyEngine(InferenceEngine):
 
     def create_factory(self) -> OperatorFactory:
         return OperatorFactory()
+
+    def thread_count(self) -> int:
+        return 1
 
 
 _ENGINES: dict[str, type[InferenceEngine]] = {"cpu": CPUEngine, "cuda": CUDAEngine, "numpy": NumpyEngine}

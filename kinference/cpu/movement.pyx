@@ -135,6 +135,14 @@ cpdef cnp.ndarray copy(object array, int threads):
     return copy_into(new_array(x.ndim, x.shape, x.descr), x, threads)
 
 
+def copy_bytes(cnp.ndarray out not None, cnp.ndarray x not None, int threads):
+    if not (out.ndim == x.ndim == 1 and out.shape[0] == x.shape[0] and cnp.PyArray_ISWRITEABLE(out)):
+        raise ValueError("expected two vectors of one length, the first of them writable")
+    if not cnp.PyArray_TYPE(out) == cnp.PyArray_TYPE(x) == cnp.NPY_UINT8:
+        raise TypeError("expected bytes")
+    copy_into(out, x, threads)
+
+
 cpdef cnp.ndarray contiguous(object x, int threads):
     return x if cnp.PyArray_IS_C_CONTIGUOUS(plain(x)) else copy(x, threads)
 

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from kinference.cuda.capturing import hold, is_capturing
+from kinference.cuda.namespace import OnDevice
 from kinference.cuda.operators import BINDERS
 from kinference.cuda.placement import Place, Placed, place_alone, place_nodes
-from kinference.cuda.replay import hold, is_capturing
 from kinference.cuda.residuals import fuse_residuals
-from kinference.cuda.runtime import cupy, stream_key, synchronize
+from kinference.cuda.runtime import stream_key, synchronize
 from kinference.cuda.transfers import EitherSide, fits_gpu, to_device, to_host
 from kinference.cuda.weights import DeviceWeights
 from kinference.execution import Operator, OperatorFactory, Program
@@ -37,7 +38,7 @@ class CUDAOperatorFactory(OperatorFactory):
     """Its operators take each input from either side, and run on the current GPU's current stream."""
 
     def __init__(self, precision: str, device_number: int = 0) -> None:
-        self.xp: Any = cupy()
+        self.xp: Any = OnDevice()
         self.precision = precision
         self.device_number = device_number
         self.exact: set[Value] = set()  # until `finish`, the values that no kernel may approximate

@@ -35,8 +35,11 @@ def disagreements(infos: Sequence[ValueInfo], inputs: Sequence[Any]) -> list[str
     return feed.disagreements(infos, [_outline(x) if isinstance(x, cupy().ndarray) else x for x in inputs])
 
 
-def for_host(results: list[Any]) -> list[Any]:
-    return feed.hand_over(to_host(results), np.ndarray.copy)
+def for_host(result: Any, threads: int) -> Any:
+    """A copy that the caller owns. One that is on the host already may belong to a graph."""
+    if isinstance(result, list | Prefix):
+        return [for_host(item, threads) for item in result]
+    return result.copy() if isinstance(result, np.ndarray) else to_host(result, threads)
 
 
 def for_device(result: Any) -> Any:

@@ -7,23 +7,32 @@ from typing import Any
 
 import numpy as np
 
-from kinference.cuda.kernel import Kernel, source_of
-from kinference.cuda.runtime import cupy
-from kinference.cuda.strides import Array, fits, flat_launch, indices, strides_over
+from kinference.cuda.kernel import Kernel, defined, source_of
+from kinference.cuda.runtime import capabilities, cupy
+from kinference.cuda.strides import Array, fits, flat_launch, has_rows_of_fours, indices, strides_over
 from kinference.ops.fused import REPLACING_MASK, Causal, MaskedRows, split_heads
 
 _ROTATE = Kernel(source_of("basics.cu", "rotary.cu"), "rotate_halves")
 
-# As in attention.cu.
-_TILE, _WARPS = 64, 4
+# As in the attention kernels.
+_TILE, _WARPS, _BAND = 64, 4, 16
 _MASKED_ROWS = ("nan", "zero", "nan_to_zero")
+_RULES = source_of("basics.cu", "attention_rules.cu")
 
 # By the queries of a block. More of them share each reading of the keys, but make fewer blocks.
 _ATTEND = {
-    rows * _WARPS: Kernel(f"constexpr int ROWS = {rows};\n{source_of('basics.cu', 'attention.cu')}", "attend")
-    for rows in (4, 2, 1)
+    rows * _WARPS: Kernel(defined(ROWS=rows) + _RULES + source_of("attention.cu"), "attend") for rows in (4, 2, 1)
 }
-_ENOUGH_BLOCKS = 132  # one for each multiprocessor of an H100
+# By the most elements of a head, and whether the products are as exact as float32's.
+_ATTEND_ON_TENSOR_CORES = {
+    (size, exact): Kernel(
+        defined(SIZE=size, EXACT=exact) + _RULES + source_of("tensor_cores.cu", "tensor_attention.cu"),
+        "attend_on_tensor_cores",
+    )
+    for size in (32, 64, 96, 128)
+    for exact in (False, True)
+}
+_WARPS_A_PROCESSOR = 16  # enough to hide the waiting for memory
 
 
 def _strided(x: Array | None) -> tuple[Any, ...]:
@@ -66,6 +75,7 @@ def attend(
     split: tuple[int, int, int] = (0, 0, 0),
     groups: int = 1,
     merge: bool = False,
+    exact: bool = True,
 ) -> Array:
     given = q, k, v
     q, k, v = (split_heads(x, count) if count else x for x, count in zip(given, split))
@@ -75,22 +85,30 @@ def attend(
     (batch, heads), (queries, depth), (keys, width) = leading, q.shape[2:], v.shape[2:]
     out = cupy().empty((batch, queries, heads * width) if merge else (batch, heads, queries, width), np.float32)
 
-    for height in _ATTEND:
-        blocks = batch * heads * -(-width // _TILE) * -(-queries // height)
-        if blocks >= _ENOUGH_BLOCKS and height < 2 * queries:
-            break
     lead = {"no": keys, "start": 0, "end": keys - queries}[causal]
-    _ATTEND[height](
-        (blocks,),
-        (32 * _WARPS,),
+    arguments = (
         *(part for x in (split_heads(out, heads) if merge else out, q, k, v, mask) for part in _strided(x)),
         *indices(heads, groups, queries, keys, depth, width, lead),
         np.float32(scale),
         REPLACING_MASK,
         np.int32(_MASKED_ROWS.index(masked_rows)),
     )
+    gpu, sheets = capabilities(), batch * heads
+    kernel = _ATTEND_ON_TENSOR_CORES.get((-(-max(depth, width) // 32) * 32, exact))
+    if kernel and gpu.has_tf32 and max(queries, keys) < 1 << 30 and all(map(has_rows_of_fours, (q, k, v))):
+        sharing, warps = 1, sheets * -(-queries // _BAND)
+        while sharing < _WARPS and (sharing * warps < _WARPS_A_PROCESSOR * gpu.processors or queries <= _BAND):
+            sharing *= 2
+        blocks = sheets * -(-queries * sharing // (_BAND * _WARPS))
+        kernel((blocks,), (32 * _WARPS,), *arguments, np.int32(sharing))
+        return out
+    for height in _ATTEND:
+        blocks = sheets * -(-width // _TILE) * -(-queries // height)
+        if blocks >= gpu.processors and height < 2 * queries:
+            break
+    _ATTEND[height]((blocks,), (32 * _WARPS,), *arguments)
     return out
 
 
 def sources() -> Iterable[str]:
-    return [kernel.source for kernel in (_ROTATE, *_ATTEND.values())]
+    return [kernel.source for kernel in (_ROTATE, *_ATTEND.values(), *_ATTEND_ON_TENSOR_CORES.values())]

@@ -21,6 +21,11 @@ def source_of(*files: str) -> str:
     return "\n".join((resources.files(__package__) / "kernels" / name).read_text("utf-8") for name in files)
 
 
+def defined(**constants: int) -> str:
+    """The text that goes before a file which is written for any values of these."""
+    return "".join(f"constexpr int {name} = {value:d};\n" for name, value in constants.items())
+
+
 class Kernel:
     """One `extern "C" __global__` function. Numbers are NumPy scalars of exactly its parameters' types."""
 

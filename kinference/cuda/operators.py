@@ -54,6 +54,11 @@ def _backed_by_portable(
     return Operator(partial(function, device.portable(node).run, **options), node.inputs, kernel)
 
 
+def _attention(device: Device, node: Node, options: dict[str, Any]) -> Operator | None:
+    run = partial(heads.attend, exact=device.precision == "float32")
+    return _backed_by_portable(run, "tiled attention", device, node, options)
+
+
 def _norm(device: Device, node: Node, options: dict[str, Any]) -> Operator | None:
     if len(node.inputs) > NORM_INPUTS:
         run = partial(rows.add_and_normalize, with_sum=len(node.outputs) > 1)
@@ -82,7 +87,7 @@ def _gather(device: Device, node: Node, options: dict[str, Any]) -> Operator | N
 BINDERS: Binders = {
     (FUSED, "Linear"): _linear,
     (FUSED, "Elementwise"): _elementwise,
-    (FUSED, "Attention"): partial(_backed_by_portable, heads.attend, "tiled attention"),
+    (FUSED, "Attention"): _attention,
     (FUSED, "Rotary"): partial(_backed_by_portable, heads.rotate, "rotary"),
     (FUSED, "Norm"): _norm,
     ("", "MatMul"): _matmul,

@@ -43,6 +43,7 @@ _PASSING_ON = {"Identity", "If", "Loop", "Scan", "Optional", "OptionalGetElement
 _PASSING_ON |= {"SequenceAt", "SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert"}
 _PASSING_ON |= {"SequenceLength", "SequenceMap", "SplitToSequence", "ConcatFromSequence"}
 _GROWING = {"ConstantOfShape", "Expand", "EyeLike", "OneHot", "Range", "Tile"}
+_MOST_IN_A_SETTING = 8
 
 
 class Place(Enum):
@@ -90,10 +91,34 @@ def host_operands(graph: Graph) -> set[Value]:
     }
 
 
+def settings(graph: Graph) -> set[Value]:
+    """The inputs of a few integers or flags from which the host decides something, such as the branch of an If.
+
+    They stay on the host, where they count as sizes do.
+    """
+    makers = {value: node for node in graph.walk() for value in node.outputs}
+    deciding: set[Value] = set()
+    pending = list(host_operands(graph))
+    while pending:
+        value = pending.pop()
+        if value in deciding or not isinstance(value.type, np.dtype) or value.type.kind not in "biu":
+            continue
+        deciding.add(value)
+        if (node := makers.get(value)) and place_alone(node) is Place.DEVICE:
+            pending += node.reads()
+    return {value for value in graph.inputs if value in deciding and _is_tiny(value)}
+
+
+def _is_tiny(value: Value) -> bool:
+    if value.shape is None or len(value.shape) > 1:
+        return False
+    return all(isinstance(size, int) and size <= _MOST_IN_A_SETTING for size in value.shape)
+
+
 class _Placer:
     def __init__(self, graph: Graph) -> None:
         self.placed: dict[Node, Placed] = {}
-        self._sizes: set[Value] = set()
+        self._sizes = settings(graph)
         self._host_operands = host_operands(graph)
 
     def visit(self, graph: Graph, memoized: bool) -> None:

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
+from kinference.cuda import staging
+from kinference.cuda.capturing import capturing
 from kinference.cuda.runtime import cupy, on_stream, synchronize
 from kinference.cuda.transfers import to_device
 
@@ -28,20 +29,6 @@ _CALLS_TO_EVICT = 8  # or a round of more shapes than there is room for would ca
 # How CuPy words a failure outside its pools, as in loading a kernel or instantiating a graph.
 _SHORTAGES = ("cudaErrorMemoryAllocation", "CUDA_ERROR_OUT_OF_MEMORY")
 
-_HELD: ContextVar[list[Any] | None] = ContextVar("held", default=None)
-
-
-def is_capturing() -> bool:
-    """Whether kernels are recorded instead of run. Nothing may then be transferred, or kept for other calls."""
-    return _HELD.get() is not None
-
-
-def hold(arrays: Result) -> Result:
-    """Keep arrays from a cache alive as long as the graph that is being captured, if there is one."""
-    if (held := _HELD.get()) is not None:
-        held.append(arrays)
-    return arrays
-
 
 def _allocate_for_good(blocks: list[Any], size: int) -> Any:
     """A pool that runs short frees its idle blocks, which the kernels captured so far would still use."""
@@ -50,7 +37,8 @@ def _allocate_for_good(blocks: list[Any], size: int) -> Any:
 
 
 class _Replay:
-    def __init__(self, inputs: Sequence[Any]) -> None:
+    def __init__(self, inputs: Sequence[Any], threads: int) -> None:
+        self._threads = threads
         self._blocks: list[Any] = []
         self._pool = cupy().cuda.MemoryPool(partial(_allocate_for_good, self._blocks))
         with cupy().cuda.using_allocator(self._pool.malloc):
@@ -75,16 +63,12 @@ class _Replay:
             finally:
                 stream.synchronize()
             self.began = True
-            token = _HELD.set(self._held)
-            try:
-                with cupy().cuda.using_allocator(self._pool.malloc):
-                    stream.begin_capture()
-                    try:
-                        self._results = work(*self._buffers)
-                    finally:
-                        self._graph = stream.end_capture()
-            finally:
-                _HELD.reset(token)
+            with capturing(self._held), cupy().cuda.using_allocator(self._pool.malloc):
+                stream.begin_capture()
+                try:
+                    self._results = work(*self._buffers)
+                finally:
+                    self._graph = stream.end_capture()
 
     def run(self, inputs: Sequence[Any], take: Callable[[Any], Result]) -> Result:
         stream = cupy().cuda.get_current_stream()
@@ -99,8 +83,10 @@ class _Replay:
 
     def _fill(self, inputs: Sequence[Any]) -> None:
         for buffer, given in zip(self._buffers, inputs):
+            if not given.size:
+                continue
             if isinstance(given, np.ndarray):
-                buffer.set(np.asarray(given, order="C"))
+                staging.upload(buffer, given, self._threads)
             else:
                 buffer[...] = given
 
@@ -108,7 +94,8 @@ class _Replay:
 class ReplayCache:
     """The most recently used graphs of one GPU. Threads may share it."""
 
-    def __init__(self, most_graphs: int = MOST_GRAPHS, most_bytes: int = MOST_BYTES) -> None:
+    def __init__(self, most_graphs: int = MOST_GRAPHS, most_bytes: int = MOST_BYTES, threads: int = 1) -> None:
+        self._threads = threads  # for large uploads
         self._most_graphs, self._most_bytes = most_graphs, most_bytes
         self._replays: dict[Hashable, _Replay] = {}  # the most recently used last
         self._calls: dict[Hashable, float] = {}
@@ -143,7 +130,7 @@ class ReplayCache:
                     return replay.run(inputs, take)
             finally:
                 self._lock.release()
-        return take(work(*map(to_device, inputs)))
+        return take(work(*[to_device(given, self._threads) for given in inputs]))
 
     def clear(self) -> bool:
         """Give back the graphs' memory, and say whether there were any."""
@@ -165,7 +152,7 @@ class ReplayCache:
             self._stream = cupy().cuda.Stream(non_blocking=True)
         replay = None
         try:
-            replay = _Replay(inputs)
+            replay = _Replay(inputs, self._threads)
             replay.capture(work, inputs, self._stream)
         except Exception as error:  # if the work itself is at fault, running it plainly says so
             if replay is not None and replay.began and not ran_out_of_memory(error):

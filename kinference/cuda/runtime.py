@@ -6,7 +6,8 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from kinference.errors import UnsupportedError
 
@@ -33,6 +34,23 @@ def check_gpu(number: int) -> None:
     if number >= count:
         found = ", ".join(f"cuda:{each}" for each in range(count)) or "none"
         raise UnsupportedError(f"there is no GPU cuda:{number}; this process sees {found}")
+
+
+class Capabilities(NamedTuple):
+    processors: int
+    has_tf32: bool
+
+
+def capabilities() -> Capabilities:
+    """Of the current GPU."""
+    runtime = cupy().cuda.runtime
+    return _capabilities(runtime, runtime.getDevice())
+
+
+@lru_cache(maxsize=64)
+def _capabilities(runtime: Any, number: int) -> Capabilities:
+    properties = runtime.getDeviceProperties(number)
+    return Capabilities(properties["multiProcessorCount"], properties["major"] >= 8)
 
 
 def check_process(loader: int) -> None:

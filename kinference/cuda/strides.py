@@ -26,6 +26,12 @@ def fits(shape: Shape, x: Array) -> bool:
     return x.ndim <= len(shape) and all(own in (1, size) for own, size in zip(x.shape[::-1], shape[::-1]))
 
 
+def has_rows_of_fours(x: Array) -> bool:
+    """Whether a kernel can read a float32 array's last axis 16 aligned bytes at a time."""
+    *outer, last = strides_over(x.shape, x)
+    return last == 1 and not x.data.ptr % 16 and not any(count % 4 for count in (*outer, x.shape[-1]))
+
+
 def merged_axes(shape: Shape, strides: Sequence[Shape]) -> list[tuple[int, Shape]]:
     """The fewest axes that walk several operands in order, innermost first: a size, and each operand's stride."""
     axes: list[tuple[int, Shape]] = []

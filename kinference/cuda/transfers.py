@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from kinference.cuda import staging
+from kinference.cuda.capturing import is_capturing
 from kinference.cuda.runtime import cupy
 from kinference.execution.sequences import Prefix
 
@@ -16,17 +18,23 @@ def fits_gpu(dtype: np.dtype) -> bool:
     return dtype.kind in "biufc" and dtype.type.__module__ == "numpy"
 
 
-def to_device(value: Any) -> Any:
+def to_device(value: Any, threads: int = 1) -> Any:
     """Maps, and tensors of a type that CuPy lacks, stay on the host."""
-    if isinstance(value, np.ndarray):
-        return cupy().asarray(value, order="C") if fits_gpu(value.dtype) else value
-    return [to_device(item) for item in value] if isinstance(value, list | Prefix) else value
+    if isinstance(value, list | Prefix):
+        return [to_device(item, threads) for item in value]
+    if not isinstance(value, np.ndarray) or not fits_gpu(value.dtype):
+        return value
+    if is_capturing():
+        raise RuntimeError("a graph cannot repeat an upload")
+    array = cupy().empty(value.shape, value.dtype)
+    staging.upload(array, value, threads)
+    return array
 
 
-def to_host(value: Any) -> Any:
+def to_host(value: Any, threads: int = 1) -> Any:
     if isinstance(value, cupy().ndarray):
-        return value.get()
-    return [to_host(item) for item in value] if isinstance(value, list | Prefix) else value
+        return staging.download(value, threads)
+    return [to_host(item, threads) for item in value] if isinstance(value, list | Prefix) else value
 
 
 def is_on_device(value: Any) -> bool:

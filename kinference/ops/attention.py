@@ -148,14 +148,14 @@ def attention(
         raise ValueError("Q, K and V must agree in batch, K and V in heads and length, and their heads divide Q's")
     keys, values = (xp.repeat(widen(x), q.shape[1] // k.shape[1], axis=1) for x in (k, v))
 
-    products = widen(q) @ keys.swapaxes(2, 3) * (q.shape[3] ** -0.5 if scale is None else scale)
+    products = xp.matmul(widen(q), keys.swapaxes(2, 3)) * (q.shape[3] ** -0.5 if scale is None else scale)
     capped = softcap * xp.tanh(products / softcap) if softcap else products
     scores = capped if mask is None else _add_mask(xp, capped, mask)
     past = 0 if past_key is None else past_key.shape[2]
     scores = _hide_keys(xp, scores, past, lengths, left_window_size, 0 if is_causal else right_window_size)
     precise = dtype_of(softmax_precision) == np.float64
     weights = like(attention_weights(xp, scores.astype(np.float64) if precise else scores, "zero"), scores)
-    y = like(weights @ values, q)
+    y = like(xp.matmul(weights, values), q)
     stages = {0: products, 1: capped, 2: scores, 3: weights}
     return (
         merge_heads(y) if merge else y,

@@ -67,7 +67,7 @@ def conv(
     for taps in np.ndindex(w.shape[2:-1]):  # one row of the kernel at a time bounds the copy
         row = (..., *taps, slice(None))
         patches = xp.moveaxis(windows[row], -1, 2).reshape(batch, group, depth, y.shape[3])
-        y += weights[row].reshape(group, y.shape[2], depth) @ patches
+        y += xp.matmul(weights[row].reshape(group, y.shape[2], depth), patches)
     return _finished(y.reshape(batch, w.shape[0], *counts), x, w, bias)
 
 
@@ -143,7 +143,7 @@ def conv_transpose(
             slice(tap * axis.dilation, tap * axis.dilation + axis.windows * axis.stride, axis.stride)
             for tap, axis in zip(taps, axes)
         ]
-        spread = weights[(..., *taps)].reshape(group, depth, w.shape[1]).swapaxes(1, 2) @ rows
+        spread = xp.matmul(weights[(..., *taps)].reshape(group, depth, w.shape[1]).swapaxes(1, 2), rows)
         y[(..., *places)] += spread.reshape(batch, channels, *x.shape[2:])
     return _finished(y[(..., *(slice(axis.before, axis.before + axis.size) for axis in axes))], x, w, bias)
 

@@ -111,7 +111,7 @@ def linear(
 
     The product is input 0 of the epilogue, and the inputs after the matrices are its others.
     """
-    product = xp.concatenate([x @ weight for weight in rest[:weights]], axis=-1)
+    product = xp.concatenate([xp.matmul(x, weight) for weight in rest[:weights]], axis=-1)
     if bias is not None:
         product += bias
     return elementwise(xp, product, *rest[weights:], program=epilogue)
@@ -216,14 +216,14 @@ def attend(
     q, k, v = (split_heads(x, heads) if heads else x for x, heads in zip((q, k, v), split))
     if groups > 1:
         k, v = xp.repeat(k, groups, axis=1), xp.repeat(v, groups, axis=1)
-    scores = (q @ k.swapaxes(-1, -2)) * q.dtype.type(scale)
+    scores = xp.matmul(q, k.swapaxes(-1, -2)) * q.dtype.type(scale)
     if mask is not None:
         scores = xp.where(mask <= REPLACING_MASK, mask, scores + mask)
     if causal != "no":
         queries, keys = scores.shape[-2:]
         visible = xp.tri(queries, keys, keys - queries if causal == "end" else 0, dtype=bool)
         scores = xp.where(visible, scores, scores.dtype.type(-np.inf))
-    result = attention_weights(xp, scores, masked_rows) @ v
+    result = xp.matmul(attention_weights(xp, scores, masked_rows), v)
     return merge_heads(result) if merge else result
 
 

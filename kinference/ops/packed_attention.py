@@ -104,7 +104,7 @@ def packed_attention(
     """A `scale` of 0 stands for the inverse root of the head size. `rotary_embedding_dim` is for `do_rotary`."""
     if x.ndim != 3 or weights.ndim != 2:
         raise ValueError("the input must have rank 3, and the weights rank 2")
-    packed = widen(x) @ widen(weights)
+    packed = xp.matmul(widen(x), widen(weights))
     if bias is not None:
         packed += widen(bias)
     return attend_projected(

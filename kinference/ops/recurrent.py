@@ -71,10 +71,10 @@ class _Matrices(NamedTuple):
     multiply: Callable[[int, Array, slice], Array]  # of a direction, rows, and some columns
 
 
-def _float_matrices(weights: Array, x: Array) -> _Matrices:
+def _float_matrices(xp: Namespace, weights: Array, x: Array) -> _Matrices:
     check_same_type(weights, x)
     wide = widen(weights)
-    return _Matrices(weights.shape, lambda direction, rows, columns: rows @ wide[direction, columns].T)
+    return _Matrices(weights.shape, lambda direction, rows, columns: xp.matmul(rows, wide[direction, columns].T))
 
 
 def _byte_matrices(xp: Namespace, name: str, weights: Array, scale: Array, zero: Array) -> _Matrices:
@@ -262,7 +262,7 @@ def lstm(
     input_forget: int = 0,
     layout: int = 0,
 ) -> tuple[Array, ...]:
-    inputs = x, _float_matrices(w, x), _float_matrices(r, x), bias, lengths, (h, c), peepholes
+    inputs = x, _float_matrices(xp, w, x), _float_matrices(xp, r, x), bias, lengths, (h, c), peepholes
     options = activation_alpha, activation_beta, activations, clip, direction, hidden_size, layout
     return _run_layer(xp, LSTM, partial(_lstm_cell, input_forget), *inputs, *options)
 
@@ -317,7 +317,7 @@ def gru(
     layout: int = 0,
     linear_before_reset: int = 0,
 ) -> tuple[Array, ...]:
-    inputs = x, _float_matrices(w, x), _float_matrices(r, x), bias, lengths, (h,), None
+    inputs = x, _float_matrices(xp, w, x), _float_matrices(xp, r, x), bias, lengths, (h,), None
     options = activation_alpha, activation_beta, activations, clip, direction, hidden_size, layout
     return _run_layer(xp, GRU, partial(_gru_cell, linear_before_reset), *inputs, *options)
 
@@ -340,6 +340,6 @@ def rnn(
     hidden_size: int | None = None,
     layout: int = 0,
 ) -> tuple[Array, ...]:
-    inputs = x, _float_matrices(w, x), _float_matrices(r, x), bias, lengths, (h,), None
+    inputs = x, _float_matrices(xp, w, x), _float_matrices(xp, r, x), bias, lengths, (h,), None
     options = activation_alpha, activation_beta, activations, clip, direction, hidden_size, layout
     return _run_layer(xp, RNN, _rnn_cell, *inputs, *options)

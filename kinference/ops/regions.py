@@ -44,7 +44,7 @@ def _average_bins(xp: Namespace, x: Array, indices: np.ndarray, weights: np.ndar
     """Pools the first axis of three, and puts the bins second."""
     (bins, taps), places = indices.shape, indices + np.arange(len(indices))[:, None] * len(x)
     matrix = np.bincount(places.ravel(), weights.ravel(), bins * len(x)).reshape(bins, len(x)) * (2 / taps)
-    return xp.asarray(matrix, x.dtype) @ x.swapaxes(0, 1)
+    return xp.matmul(xp.asarray(matrix, x.dtype), x.swapaxes(0, 1))
 
 
 def _peak_bins(xp: Namespace, x: Array, indices: np.ndarray, weights: np.ndarray) -> Array:

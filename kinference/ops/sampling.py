@@ -137,7 +137,10 @@ def affine_grid(xp: Namespace, theta: Array, size: Array, *, align_corners: int 
     for axis, count in enumerate(sizes):
         edge = 1 if align_corners else 1 - 1 / max(count, 1)
         points[..., rank - 1 - axis] = xp.linspace(-edge, edge, count).reshape(count, *(1,) * (rank - 1 - axis))
-    return like(points.reshape(-1, rank + 1) @ matrices.swapaxes(1, 2), theta).reshape(batch, *sizes, rank)
+    moved = xp.matmul(points.reshape(-1, rank + 1), matrices.swapaxes(1, 2))
+    return like(moved, theta).reshape(
+        batch, *sizes, rank
+    )
 
 
 @operator("DeformConv", since=19, shape=conv_type)

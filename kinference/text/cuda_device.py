@@ -16,13 +16,13 @@ from kinference.cpu.steps import PackedStep
 from kinference.cuda import ragged
 from kinference.cuda.capturable import is_capturable
 from kinference.cuda.factory import CUDAOperatorFactory
+from kinference.cuda.index_checks import FeedChecks
 from kinference.cuda.replay import ReplayCache, ran_out_of_memory
 from kinference.cuda.runtime import check_process, synchronize
 from kinference.cuda.transfers import to_device
 from kinference.errors import ExecutionError
 from kinference.execution import OperatorFactory, Program
 from kinference.execution.executor import OBSERVER
-from kinference.ops.index_checks import PendingChecks, check_indices
 from kinference.text.cuda_logits import CUDALogits, Demand
 from kinference.text.decoder import Move
 from kinference.text.device import Array, Attend, Group, StepDevice, StepInputs
@@ -31,29 +31,6 @@ from kinference.text.logits import Logits
 _ALIGNMENT = 16
 _LEAST_BYTES = 1 << 14  # of a step's inputs
 _MOST_GRAPHS = 64  # a batch that drains goes through a number of beams for each request
-
-
-class _TokenChecks(PendingChecks):
-    """Indices that are the tokens themselves are checked on the host, which needs no transfer."""
-
-    def __init__(self, tokens: Array) -> None:
-        super().__init__()
-        self._tokens = tokens.data.ptr, tokens.size, tokens.dtype
-        self._bounds: set[tuple[int, int]] = set()
-
-    def add(self, indices: Array, axis: int, size: int) -> None:
-        if (indices.data.ptr, indices.size, indices.dtype) == self._tokens:
-            self._bounds.add((axis, size))
-        else:
-            super().add(indices, axis, size)
-
-    def verify_for(self, tokens: np.ndarray) -> None:
-        try:
-            for axis, size in self._bounds:
-                check_indices(tokens, axis, size)
-            self.verify()
-        except IndexError as error:
-            raise ExecutionError(f"a token is out of range for one of the model's tables: {error}") from error
 
 
 class CUDAStepDevice(StepDevice):
@@ -67,7 +44,7 @@ class CUDAStepDevice(StepDevice):
         self.store = partial(ragged.store, self._xp)
         self._process = os.getpid()
         self._demand = Demand()
-        self._replays = ReplayCache(_MOST_GRAPHS)
+        self._replays = ReplayCache(most_graphs=_MOST_GRAPHS)
         self._capturable = False
         self._version: Hashable = None
 
@@ -117,17 +94,20 @@ class CUDAStepDevice(StepDevice):
         joined, starts = _joined([*parts, slots])
         run = proxy(forward)  # A graph keeps its work, and must not keep the decoder that owns it.
 
-        def work(inputs: Array) -> tuple[Array, _TokenChecks]:
+        def work(inputs: Array) -> tuple[Array, FeedChecks]:
             tokens, positions, last_rows, own, source = map(partial(_part_of, inputs), parts, starts)
             slots = inputs[starts[-1] :].view(np.int32)
             keys = ragged.Sequences(own, slots), None if source is None else ragged.Sequences(source, slots)
-            checks = _TokenChecks(tokens)
+            checks = FeedChecks([tokens])
             with checks.collecting():
                 return run(StepInputs(tokens, positions, last_rows, *keys, packed.count, packed.beams)), checks
 
-        def take(outcome: tuple[Array, _TokenChecks]) -> Array:
+        def take(outcome: tuple[Array, FeedChecks]) -> Array:
             hidden, checks = outcome
-            checks.verify_for(packed.tokens)
+            try:
+                checks.verify_for([packed.tokens])
+            except IndexError as error:
+                raise ExecutionError(f"a token is out of range for one of the model's tables: {error}") from error
             return hidden.copy()
 
         if version != self._version:

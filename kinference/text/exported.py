@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +16,7 @@ from kinference.loading import ModelSource
 from kinference.model import Model
 from kinference.text import signature
 from kinference.text.decoder import Decoder, Move
+from kinference.text.device import Array, StepDevice
 from kinference.text.logits import Logits
 from kinference.text.signature import LOGITS
 
@@ -24,15 +26,16 @@ _DECODER_INPUTS = {signature.SOURCE, signature.SOURCE_MASK, signature.CACHE_POSI
 
 @dataclass(eq=False)
 class _State:
-    source: np.ndarray | None  # the encoder's output, [1, source tokens, width]
+    source: Array | None  # the encoder's output, [1, source tokens, width]
     tokens: np.ndarray = field(default_factory=lambda: np.empty((1, 0), np.int64))  # [beams, length]
-    past: dict[str, np.ndarray] = field(default_factory=dict)  # by input name. If empty, all tokens run again
+    past: dict[str, Array] = field(default_factory=dict)  # by input name. If empty, all tokens run again
 
 
 class ExportedDecoder(Decoder):
     """`decoder` takes a whole sequence. In a split export, `cached` takes one more token and a past.
 
-    `tokens` restricts the search to those, which are distinct and rising.
+    `tokens` restricts the search to those, which are distinct and rising. With a `device`, the pasts and the
+    logits stay there.
     """
 
     def __init__(
@@ -42,7 +45,11 @@ class ExportedDecoder(Decoder):
         cached: ModelSource | None = None,
         encoder: ModelSource | None = None,
         tokens: np.ndarray | None = None,
+        device: StepDevice | None = None,
     ) -> None:
+        self._upload = device.upload if device else np.asarray
+        self._logits = device.logits if device else Logits
+        self._in_use = device.in_use if device else nullcontext
         self._first = engine.load_model(decoder)
         self._later = self._first if cached is None else engine.load_model(cached)
         self._encoder = None if encoder is None else engine.load_model(encoder)
@@ -75,24 +82,34 @@ class ExportedDecoder(Decoder):
         shape = next(info.shape for info in self._first.outputs if info.name == LOGITS)
         if shape and isinstance(shape[-1], int) and shape[-1] > 0:
             return shape[-1]
-        return self._advance(Move(self.begin([[0]])[0], [0], [[0]])).shape[1]
+        with self._in_use():
+            return self._advance(Move(self.begin([[0]])[0], [0], [[0]])).shape[1]
 
     def begin(self, sources: Sequence[Sequence[int] | None]) -> list[_State]:
-        return [_State(self._encode(source)) for source in sources]
+        with self._in_use():
+            return [_State(self._encode(source)) for source in sources]
 
-    def _encode(self, source: Sequence[int] | None) -> np.ndarray | None:
+    def _encode(self, source: Sequence[int] | None) -> Array | None:
         if self._encoder is None:
             return None
         if source is None or not len(source):
             raise InputError("an encoder needs at least one token")
         name = self._encoder.outputs[0].name
-        return self._encoder.predict(_feed(self._encoder, _State(None), np.array([source]), 0), [name])[name]
+        return self._predict(self._encoder, _State(None), np.array([source]), 0, [name])[name]
+
+    def _predict(
+        self, model: Model, state: _State, tokens: np.ndarray, known: int, outputs: list[str]
+    ) -> dict[str, Array]:
+        feed = _feed(model, state, tokens, known)
+        feed[signature.TOKENS] = self._upload(feed[signature.TOKENS])  # the results then stay where these are
+        return model.predict(feed, outputs)
 
     def step(self, moves: Sequence[Move]) -> Logits:
-        values = np.concatenate([self._advance(move) for move in moves], dtype=np.float32)
-        return Logits(values if self._tokens is None else values.take(self._tokens, axis=1), self._tokens)
+        with self._in_use():
+            values = np.concatenate([self._advance(move) for move in moves], dtype=np.float32)
+            return self._logits(values if self._tokens is None else values.take(self._tokens, 1), self._tokens)
 
-    def _advance(self, move: Move) -> np.ndarray:
+    def _advance(self, move: Move) -> Array:
         state, parents, new = move.state, list(move.parents), np.array(move.tokens, np.int64)
         if new.shape[1] > 1 and not self._extends_by_many:
             state.past = {}
@@ -103,7 +120,7 @@ class ExportedDecoder(Decoder):
         model = self._later if known else self._first
         # The source's keys are made once: the cached branch of a merged export returns dummies for them.
         renewed = {past: name for past, name in self._presents.items() if not (known and _is_of_source(past))}
-        results = model.predict(_feed(model, state, state.tokens[:, known:], known), [LOGITS, *renewed.values()])
+        results = self._predict(model, state, state.tokens[:, known:], known, [LOGITS, *renewed.values()])
         state.past.update({past: results[name] for past, name in renewed.items()})
         return results[LOGITS][:, -1]
 
@@ -141,7 +158,7 @@ def _heads_and_size(info: ValueInfo) -> tuple[int, int] | None:
     return (shape[1], shape[3]) if len(shape) == 4 and all(isinstance(n, int) for n in shape[1::2]) else None
 
 
-def _of_beams(past: np.ndarray, parents: list[int], beams: int) -> np.ndarray:
+def _of_beams(past: Array, parents: list[int], beams: int) -> Array:
     """Some exports fold the heads into the first axis."""
     return past.reshape(beams, -1, *past.shape[1:])[parents].reshape(-1, *past.shape[1:])
 
@@ -153,7 +170,7 @@ def _empty_past(info: ValueInfo, beams: int) -> np.ndarray:
     return np.zeros((beams, *shape), info.dtype)
 
 
-def _feed(model: Model, state: _State, tokens: np.ndarray, known: int) -> dict[str, np.ndarray]:
+def _feed(model: Model, state: _State, tokens: np.ndarray, known: int) -> dict[str, Array]:
     """For these tokens, which follow `known` others."""
     beams, count = tokens.shape
     positions = np.arange(known, known + count)
@@ -173,4 +190,5 @@ def _feed(model: Model, state: _State, tokens: np.ndarray, known: int) -> dict[s
             arrays[info.name] = np.full((1,) * len(info.shape or ()), known > 0)
         elif signature.is_past(info) and not known:
             arrays[info.name] = _empty_past(info, beams)
-    return {info.name: np.asarray(arrays[info.name], info.dtype) for info in model.inputs if info.name in arrays}
+    fed = [(info, arrays[info.name]) for info in model.inputs if info.name in arrays]
+    return {info.name: array.astype(info.dtype or array.dtype, copy=False) for info, array in fed}

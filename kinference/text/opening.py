@@ -38,7 +38,8 @@ def open_decoder(
         return Opened(ragged, ragged.vocabulary_size, None)
     is_split = PurePath(decoder).name == "decoder_model.onnx"
     cached = folder.find_model(["decoder_with_past_model.onnx"]) if is_split else None
-    exported = ExportedDecoder(engine, decoder, cached, encoder, tokens)
+    device = _step_device(engine) if isinstance(engine, CUDAEngine) else None
+    exported = ExportedDecoder(engine, decoder, cached, encoder, tokens, device)
     return Opened(exported, exported.vocabulary_size, ragged)
 
 

@@ -23,7 +23,7 @@ static const int warpSize = 32;
 namespace emulator {
 enum Outcome { DONE, WRONG_ARGUMENTS, DEADLOCK };
 enum State { READY, AT_BLOCK, AT_WARP, ENDED };
-struct Thread { ucontext_t context; State state; long long offered; };
+struct Thread { ucontext_t context; State state; long long offered; float left[4], right[2]; };
 const size_t STACK = 1 << 16;
 
 static std::vector<Thread> threads;
@@ -122,4 +122,23 @@ inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); 
 inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline float __fmul_rn(float a, float b) { volatile float product = a * b; return product; }
+inline float truncated_to_tf32(float x) { return __int_as_float(__float_as_int(x) & ~0x1fff); }
+inline float round_to_tf32(float x) { return x == x ? truncated_to_tf32(__int_as_float(__float_as_int(x) + 0x1000)) : x; }
+
+// The layout is that of PTX's mma.m16n8k8.
+inline void add_tf32_product(float *sums, const float *left, const float *right) {
+    using namespace emulator;
+    for (int i = 0; i < 4; i++) threads[me].left[i] = truncated_to_tf32(left[i]);
+    for (int i = 0; i < 2; i++) threads[me].right[i] = truncated_to_tf32(right[i]);
+    wait(AT_WARP);
+    const Thread *warp = &threads[me / 32 * 32];
+    for (int i = 0; i < 4; i++) {
+        const int group = me % 32 / 4, column = me % 4 * 2 + i % 2;
+        double sum = sums[i];
+        for (int k = 0; k < 8; k++)
+            sum += (double)warp[4 * group + k % 4].left[k / 4 * 2 + i / 2] * warp[4 * column + k % 4].right[k / 4];
+        sums[i] = sum;
+    }
+    wait(AT_WARP);
+}
 using std::isfinite, std::isinf, std::isnan;

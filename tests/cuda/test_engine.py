@@ -13,6 +13,7 @@ from engine.models import EXPORTS, FIXTURES, assert_close, assert_equal, dense, 
 import kinference as ki
 from kinference.cli.commands import commands
 from kinference.compat import backend
+from kinference.cuda import staging
 from kinference.execution import Program
 
 ADD = "g ({0}[n, 2] x) => ({0}[n, 2] y) {{ y = Add (x, x) }}"
@@ -84,7 +85,7 @@ def test_exports_agree_with_the_cpu(gpu, rng, name):
         feed = text_feed(model, rng, [[1, 1, 1], [1, 1, 0]])
         assert_close(model.predict(feed), cpu.predict(feed))
     assert not model._replays.failures
-    assert len(model._replays) == (name != "gpt2-merged")  # whose If reads an input on the host
+    assert len(model._replays) == 1
 
 
 def test_bert_does_not_wait_inside_its_pass(stand_in, rng, monkeypatch):
@@ -237,6 +238,43 @@ def test_device_feeds_are_judged_as_on_the_cpu(gpu, declared, x):
         assert str(caught.value) == str(error)
     else:
         assert_equal({"y": model.predict({"x": gpu.asarray(x)})["y"].get()}, expected)
+
+
+@pytest.mark.parametrize("size", [(1 << 15) + 3, (1 << 19) + 5])
+def test_large_feeds_and_results_cross_in_pieces(gpu, rng, monkeypatch, size):
+    monkeypatch.setattr(staging, "PIECE_BYTES", 1 << 20)
+    text = "g (int64[n, 2] x) => (int64[2, n] y) { d = Add (x, x)\n y = Transpose (d) }"
+    model = ki.load(parse(text), "cuda")
+    feeds = [rng.integers(0, 1 << 40, (size, 2))[:: -1 if n == 3 else 1] for n in range(4)]
+    for x, y in zip(feeds, [model.predict({"x": x})["y"] for x in feeds]):
+        assert y.flags.carray and np.array_equal(y, 2 * x.T)
+
+
+def test_each_branch_that_a_feed_chooses_has_its_own_graph(gpu):
+    text = """g (int64 rate, int64[n] x) => (int64[n] y, int64 same) {
+        fast = Greater (rate, limit)\n same = Identity (rate)
+        y = If (fast) <then_branch = t () => (int64[n] a) { a = Mul (x, rate) },
+                       else_branch = e () => (int64[n] b) { b = Neg (x) }> }"""
+    model = ki.load(parse(text, limit=np.array(5)), "cuda")
+    for n, rate in enumerate([3, 7, 8] * 4):
+        given = np.array(rate)
+        results = model.predict({"rate": gpu.asarray(given) if n == 10 else given, "x": [n, 1]})
+        assert results["y"].tolist() == ([n * rate, rate] if rate > 5 else [-n, -1])
+        assert results["same"].item() == rate
+        results["same"][...] = given[...] = 0
+    assert len(model._replays) == 3 and not model._replays.failures
+
+
+def test_a_convolutional_network_is_replayed(gpu, rng):
+    text = """g (float[1, 2, 6, 6] x) => (float[1, 3, 1, 1] y) {
+        c = Conv <pads = [1, 1, 1, 1]> (x, w, b)\n r = Relu (c)\n m = MaxPool <kernel_shape = [2, 2]> (r)
+        a = AveragePool <kernel_shape = [2, 2], pads = [1, 0, 0, 1]> (m)\n y = GlobalAveragePool (a) }"""
+    source = parse(text, w=rng.standard_normal((3, 2, 3, 3), np.float32), b=np.float32([1, 0, -1]))
+    model, cpu = ki.load(source, "cuda"), ki.load(source)
+    for _ in range(3):
+        feed = {"x": rng.standard_normal((1, 2, 6, 6), np.float32)}
+        assert_close(model.predict(feed), cpu.predict(feed))
+    assert len(model._replays) == 1
 
 
 def test_out_of_memory_leaves_the_model_usable(gpu):

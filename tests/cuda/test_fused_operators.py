@@ -8,6 +8,7 @@ from cuda import cublas_stand_in
 
 from kinference.cuda import cublas, elementwise, heads, products, rows, strides
 from kinference.cuda.operators import BINDERS
+from kinference.cuda.runtime import Capabilities
 from kinference.errors import UnsupportedError
 from kinference.execution import OperatorFactory
 from kinference.execution.registry import definition_of
@@ -294,9 +295,14 @@ def operands(queries, keys, depth=8, width=8, batch=1, count=2):
     return [normal(batch, count, *size, seed=seed) for seed, size in enumerate(sizes)]
 
 
-@pytest.fixture(params=[1, 1 << 30], ids=["tall blocks", "short blocks"])
-def any_blocks(request, monkeypatch):
-    monkeypatch.setattr(heads, "_ENOUGH_BLOCKS", request.param)
+@pytest.fixture(
+    params=[Capabilities(processors, has_tf32) for has_tf32 in (False, True) for processors in (0, 1 << 20)],
+    ids=["tall blocks", "short blocks", "tensor cores", "tensor cores with shared keys"],
+)
+def any_blocks(request, gpu, monkeypatch):
+    if request.param.has_tf32 and not heads.capabilities().has_tf32:
+        pytest.skip("needs TF32")
+    monkeypatch.setattr(heads, "capabilities", lambda: request.param)
 
 
 @pytest.mark.usefixtures("any_blocks")
@@ -307,7 +313,9 @@ def test_attention_around_its_tiles(gpu, queries, keys, causal):
 
 
 @pytest.mark.usefixtures("any_blocks")
-@pytest.mark.parametrize("depth, width", [(1, 1), (63, 65), (64, 64), (65, 63), (130, 129)])
+@pytest.mark.parametrize(
+    "depth, width", [(1, 1), (63, 65), (64, 64), (65, 63), (130, 129), (80, 96), (128, 4)]
+)
 def test_attention_with_any_head_size(gpu, depth, width):
     check(gpu, "Attention", *operands(9, 70, depth, width), scale=depth**-0.5)
 
@@ -339,10 +347,18 @@ def test_attention_leaves_rare_shapes_to_its_definition(gpu):
     check(gpu, "Attention", *operands(1, 4), normal(3, 4), scale=1.0, falls_back=True)
 
 
-@pytest.mark.parametrize("tokens, blocks", [(32, 96), (64, 192), (128, 192), (256, 192), (512, 384)])
-def test_attention_on_one_sequence_makes_many_blocks(gpu, monkeypatch, tokens, blocks):
-    grids = []
-    monkeypatch.setattr(heads, "_ATTEND", dict.fromkeys(heads._ATTEND, lambda grid, *rest: grids.append(grid)))
-    x = gpu.empty((1, 12, tokens, 64), np.float32)
-    heads.attend(None, x, x, x, scale=1.0)
-    assert grids == [(blocks,)]
+@pytest.mark.parametrize("precision, bound", [("float32", 5e-7), ("int16", 1e-3)])
+@pytest.mark.usefixtures("any_blocks")
+def test_attention_is_as_exact_as_its_precision(gpu, precision, bound):
+    q, k, v = operands(16, 200, 64, 64, count=1)
+    result = check(gpu, "Attention", q, k, v, scale=0.125, precision=precision, atol=10 * bound)
+    weights = np.exp(q.astype(np.float64) @ k.swapaxes(2, 3) / 8)
+    exact = weights / weights.sum(-1, keepdims=True) @ v
+    assert np.linalg.norm(result - exact) < bound * np.linalg.norm(exact)
+
+
+@pytest.mark.usefixtures("any_blocks")
+def test_attention_passes_infinite_values_on(gpu):
+    q, k, v = operands(3, 20)
+    v[0, 0, 5, 1], v[0, 1, 17, 2], k[0, 0, 3, 0], q[..., 0] = np.inf, -np.inf, -np.inf, 1
+    assert np.isinf(check(gpu, "Attention", q, k, v, scale=0.5)).sum() == 6

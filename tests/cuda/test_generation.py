@@ -76,6 +76,10 @@ def test_an_export_that_does_not_qualify_runs_as_exported(gpu, name, monkeypatch
     generator = Generator(FOLDERS / name, "cuda")
     assert generator.model.fallback_reason == "it mixes tokens"
     assert_alike(generator, expected, PROMPTS[:1], max_new_tokens=3, **BEAMS)
+    decoder = generator.model.decoder
+    (state,) = decoder.begin([[3, 4] if name == "t5" else None])
+    logits = decoder.step([Move(state, [0], [[5]])])
+    assert state.past and all(isinstance(x, gpu.ndarray) for x in (logits.values, *state.past.values()))
 
 
 @pytest.mark.parametrize("name", ["llama", "bart"])

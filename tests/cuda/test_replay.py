@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from kinference.cuda.replay import ReplayCache, hold, is_capturing, ran_out_of_memory
+from kinference.cuda.capturing import hold, is_capturing
+from kinference.cuda.replay import ReplayCache, ran_out_of_memory
 
 
 def listed(array):

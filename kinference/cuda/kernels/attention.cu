@@ -1,10 +1,9 @@
-// Attention with an online softmax. ROWS, the number of queries that a warp takes, is defined before this text.
+// Attention for any GPU and layout. ROWS, the number of queries that a warp takes, is defined before this text.
 //
 // A block has a few queries of one head and TILE columns of their results, and walks the keys TILE at a time. A lane
 // scores two keys of a tile, and then sums two columns of its values. Wide heads are scored TILE elements at a time.
 constexpr int TILE = 64, WARPS = 4, THREADS = 32 * WARPS, QUERIES = ROWS * WARPS;
 constexpr int PITCH = TILE + 4;  // neighbouring lanes read their float4 from different banks
-enum MaskedRows { STAY_NAN, ZERO_IF_MASKED, ZERO_IF_NAN };
 
 // Zeros stand for what lies beyond `rows` and `columns`. All loads come first, so they are in flight together.
 template <int HEIGHT>
@@ -27,12 +26,7 @@ __device__ __forceinline__ float add_products(float sum, float4 a, float4 b) {
     return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
 }
 
-// A query sees the keys up to its own index plus `lead`. A mask at or below `replacing` takes the score's place.
-extern "C" __global__ void __launch_bounds__(THREADS) attend(
-    float* __restrict__ out, STRIDES(out), const float* __restrict__ q, STRIDES(q), const float* __restrict__ k,
-    STRIDES(k), const float* __restrict__ v, STRIDES(v), const float* __restrict__ mask, STRIDES(mask), Index heads,
-    Index groups, Index queries, Index keys, Index depth, Index width, Index lead, float scale, float replacing,
-    int masked_rows) {
+extern "C" __global__ void __launch_bounds__(THREADS) attend(ATTENTION_PARAMETERS) {
     __shared__ __align__(16) float q_tile[QUERIES][PITCH];
     __shared__ __align__(16) float k_tile[TILE][PITCH];
     __shared__ __align__(16) float v_tile[TILE][PITCH];
@@ -43,11 +37,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) attend(
     const Index first_query = peel(batch, (queries + QUERIES - 1) / QUERIES) * QUERIES;
     const Index first_column = peel(batch, (width + TILE - 1) / TILE) * TILE;
     const Index head = peel(batch, heads);
-    q += batch * q_batch + head * q_head + first_query * q_token;
-    k += batch * k_batch + head / groups * k_head;
-    v += batch * v_batch + head / groups * v_head + first_column * v_element;
-    out += batch * out_batch + head * out_head;
-    if (mask) mask += batch * mask_batch + head * mask_head;
+    GO_TO_HEAD(batch, head);
+    q += first_query * q_token, v += first_column * v_element;
 
     // A lane's totals cover its own keys until the end.
     float peaks[ROWS], totals[ROWS], sums[ROWS][2];
@@ -88,14 +79,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) attend(
                 if (query >= queries || key >= keys || key > query + lead) {
                     score = -infinity();
                 } else if (mask) {
-                    const float added = mask[query * mask_token + key * mask_element];
-                    score = added <= replacing ? added : score + added;
+                    score = masked(score, mask[query * mask_token + key * mask_element], replacing);
                 }
                 scores[row][half] = score;
             }
-            // A score of NaN or +inf makes the total NaN for good. It stays 0 while all scores are -inf.
             const float peak = fmaxf(peaks[row], across_warp(fmaxf(scores[row][0], scores[row][1]), Peak()));
-            const float base = peak == -infinity() ? 0.0f : peak, decay = expf(peaks[row] - base);
+            const float base = base_for(peak), decay = expf(peaks[row] - base);
             const float low = expf(scores[row][0] - base), high = expf(scores[row][1] - base);
             weights[first_row + row][lane] = low, weights[first_row + row][lane + 32] = high;
             peaks[row] = peak, totals[row] = totals[row] * decay + (low + high);
@@ -121,12 +110,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) attend(
     for (int row = 0; row < ROWS; row++) {
         const Index query = first_query + first_row + row;
         const float total = across_warp(totals[row], Sum());
-        const bool zero = total == 0 ? masked_rows != STAY_NAN : total != total && masked_rows == ZERO_IF_NAN;
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             const Index column = first_column + lane + 32 * half;
             if (query < queries && column < width)
-                out[query * out_token + column * out_element] = zero ? 0.0f : sums[row][half] / total;
+                out[query * out_token + column * out_element] = average(sums[row][half], total, masked_rows);
         }
     }
 }

@@ -41,7 +41,7 @@ def module():
         CUDARuntimeError=streams.CUDARuntimeError,
         getDeviceCount=lambda: state.devices,
         getDevice=lambda: state.thread.device,
-        getDeviceProperties=lambda device: {"name": b"stand-in", "major": 8, "minor": 0},
+        getDeviceProperties=lambda device: {"name": b"stand-in", "major": 8, "multiProcessorCount": 132},
         deviceSynchronize=lambda: state.synchronize("deviceSynchronize"),
         runtimeGetVersion=lambda: 12000,
         driverGetVersion=lambda: 12000,
@@ -55,6 +55,7 @@ def module():
         runtime=runtime,
         memory=_module("cupy.cuda.memory", OutOfMemoryError=memory.OutOfMemoryError, **pools),
         using_allocator=memory.using_allocator,
+        alloc_pinned_memory=bytearray,
         is_available=lambda: state.devices > 0,
         **pools,
         **{
