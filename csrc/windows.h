@@ -13,16 +13,6 @@ INLINE void slide_sized(const ki_window *w, int row, int at, int n, int turn, co
             const float *x = w->x + row * w->stride + at + plane * w->x_steps[0] + line * w->x_steps[1];
             const float *weights = w->weights + turn * w->turn_step + at;
             weights += plane * w->weight_steps[0] + line * w->weight_steps[1];
-            if (!peaks && count >= 5 && w->taps[2] == 3 && stride == x_step) {
-                /* Neighbouring windows share their pixels, so each is loaded once. The sums keep their order. */
-                vf factors[3];
-                UNROLL for (int tap = 0; tap < 3; tap++) factors[tap] = vf_read(weights + tap * weight_step, n);
-                UNROLL for (int pixel = 0; pixel < count + 2; pixel++) {
-                    const vf value = vf_read(x + pixel * stride, n);
-                    EACH if (0 <= pixel - i && pixel - i < 3) sums[i] = vf_fma(value, factors[pixel - i], sums[i]);
-                }
-                continue;
-            }
             for (int tap = w->taps[2]; tap > 0; tap--, x += x_step, weights += weight_step)
                 EACH {
                     vf value = vf_read(x + i * stride, n);
@@ -61,7 +51,39 @@ INLINE void slide_rows(const ki_window *window, const int peaks) {
 #undef EACH_TURN
 }
 
-static void slide_sums(const ki_window *window) { slide_rows(window, 0); }
+/* Windows of 3 x 3 taps, whose weights stay in registers. If they `overlap`, each starts one tap after the last,
+ * and a pixel is loaded once. The sums have the order of slide_sized. */
+INLINE void slide_threes(const ki_window *w, int at, int n, const int overlap) {
+#define EACH_TAP(first, stop) UNROLL for (int i = 0; i < 3; i++) UNROLL for (int j = first; j < stop; j++)
+    const ptrdiff_t line_step = w->x_steps[1], x_step = w->x_steps[2], stride = w->stride, out_stride = w->out_stride;
+    const vf scale = w->scale ? vf_read(w->scale + at, n) : vf_set(w->factor);
+    const vf bias = w->bias ? vf_read(w->bias + at, n) : vf_set(0);
+    const int rectifies = w->rectifies;
+    const float *x = w->x + at;
+    float *out = w->out + at;
+    vf weights[3][3], pixels[3][3];
+    EACH_TAP(0, 3) weights[i][j] = vf_read(w->weights + at + i * w->weight_steps[1] + j * w->weight_steps[2], n);
+    if (overlap) EACH_TAP(0, 2) pixels[i][j + 1] = vf_read(x + i * line_step + j * x_step, n);
+    for (int left = w->rows; left > 0; left--, x += stride, out += out_stride) {
+        vf sum = vf_set(0);
+        EACH_TAP(0, 3) {
+            pixels[i][j] = overlap && j < 2 ? pixels[i][j + 1] : vf_read(x + i * line_step + j * x_step, n);
+            sum = vf_fma(pixels[i][j], weights[i][j], sum);
+        }
+        sum = vf_fma(sum, scale, bias);
+        vf_write(out, rectifies ? vf_relu(sum) : sum, n);
+    }
+#undef EACH_TAP
+}
+
+static __attribute__((noinline)) void slide_any_sums(const ki_window *window) { slide_rows(window, 0); }
+
+static void slide_sums(const ki_window *w) {
+    if (w->group > 1 || w->taps[0] != 1 || w->taps[1] != 3 || w->taps[2] != 3) slide_any_sums(w);
+    else if (w->stride == w->x_steps[2]) EACH_VECTOR(w->columns, slide_threes(w, i, n, 1));
+    else EACH_VECTOR(w->columns, slide_threes(w, i, n, 0));
+}
+
 static void slide_peaks(const ki_window *window) { slide_rows(window, 1); }
 
 static void winograd_in(float *out, ptrdiff_t stride, const float *const *upper, const float *const *lower,

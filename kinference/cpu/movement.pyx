@@ -21,7 +21,7 @@ cdef enum:
     TASK_BYTES = 32768
     SHORT_RUN = 8  # bytes that move as one item
     BYTES_A_NANOSECOND = 16
-    FEW_COLUMNS = 3
+    NARROW_ROW = 12  # bytes, up to which a transposition goes down the columns
     TRANSPOSE_COLUMNS = 64  # with the rows of one task, a patch that stays in L1 on both sides
 
 
@@ -40,7 +40,7 @@ cdef void copy_patch(const void* data, Py_ssize_t index, char* scratch) noexcept
     cdef const Py_ssize_t* to = job.walk.strides[0] + job.walk.rank - 2
     cdef const Py_ssize_t* steps = job.walk.strides[1] + job.walk.rank - 2
     cdef Py_ssize_t row, column, item = job.item, band = BLOCK // TRANSPOSE_COLUMNS * 2
-    if steps[1] != item and patch.columns <= FEW_COLUMNS < patch.rows:  # such as an image's three colours
+    if steps[1] != item and patch.columns * item <= NARROW_ROW < patch.rows:  # such as an image's three colours
         for column in range(patch.columns):
             copy_items(out + column * to[1], to[0], x + column * steps[1], steps[0], patch.rows, item)
         return
