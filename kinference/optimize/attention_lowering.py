@@ -15,7 +15,7 @@ from kinference.ops.group_query_attention import window_of
 from kinference.ops.refusals import refuse
 from kinference.optimize.emitting import (
     apply_if_given,
-    are_float32,
+    are_float32_if_given,
     are_unread,
     fixed_size,
     heads_first,
@@ -58,7 +58,9 @@ def _standard(graph: Rewriter, node: Node) -> list[Value] | None:
         return None
     if (past_k is None) != (past_v is None) or not are_unread(graph, node.outputs[3:]):
         return None
-    if not are_float32(past_k, past_v) or (lengths and (past_k or lengths.rank != 1 or lengths.dtype != np.int64)):
+    if not are_float32_if_given(past_k, past_v) or (
+        lengths and (past_k or lengths.rank != 1 or lengths.dtype != np.int64)
+    ):
         return None
 
     k, v = _after_past(graph, k, past_k, keys[0], keys[2]), _after_past(graph, v, past_v, keys[0], values[2])
@@ -115,7 +117,7 @@ def _packed(graph: Rewriter, node: Node) -> list[Value] | None:
     x, weight, bias, mask_index, past, mask = padded_inputs(node, 6)
     options = graph.attributes(node)
     refuse("Attention", **{"a mask_index of rank 4": mask_index and mask_index.rank == 4})
-    if not (x and are_float32(x, weight, bias, past, mask)) or x.rank != 3 or (mask and mask.rank != 4):
+    if not (x and are_float32_if_given(x, weight, bias, past, mask)) or x.rank != 3 or (mask and mask.rank != 4):
         return None
     heads, width = options["num_heads"], fixed_size(weight, 1, 2)
     sizes = options["qkv_hidden_sizes"] or (width // 3,) * 3
@@ -154,7 +156,7 @@ def _multi_head(graph: Rewriter, node: Node) -> list[Value] | None:
     elif v is None:
         k, v = _unpacked(graph, k, 2, heads)
     queries, keys, values = (_by_head(x, heads) for x in (q, k, v))
-    if not (q and k and v and queries and keys and values and are_float32(bias, mask, past_k, past_v)):
+    if not (q and k and v and queries and keys and values and are_float32_if_given(bias, mask, past_k, past_v)):
         return None
     if q.rank != 3 or k.rank != v.rank or not heads == keys[0] == values[0] or (mask and mask.rank != 4):
         return None
@@ -179,7 +181,9 @@ def _group_query(graph: Rewriter, node: Node) -> list[Value] | None:
     heads, shared, window = options["num_heads"], options["kv_num_heads"], window_of(**options)
     if sink or options["softcap"] or options["smooth_softmax"] == 1 or window is None:
         return None
-    if not (q and last and total and are_float32(q, k, v, past_k, past_v, bias)) or (bias and bias.rank != 4):
+    if not (q and last and total and are_float32_if_given(q, k, v, past_k, past_v, bias)) or (
+        bias and bias.rank != 4
+    ):
         return None
     if min(heads, shared) < 1 or heads % shared or (past_k is None) != (past_v is None):
         return None

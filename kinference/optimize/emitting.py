@@ -15,7 +15,7 @@ def padded_inputs(node: Node, count: int) -> list[Value | None]:
     return [*node.inputs, *[None] * count][:count]
 
 
-def are_float32(*values: Value | None) -> bool:
+def are_float32_if_given(*values: Value | None) -> bool:
     return all(value is None or value.dtype == np.float32 for value in values)
 
 

@@ -12,7 +12,7 @@ from kinference.ops.arrays import MICROSOFT
 from kinference.ops.fused_products import activation_node, operand_order, without_activation
 from kinference.optimize import attention_lowering, rotary_lowering
 from kinference.optimize.canonical import first
-from kinference.optimize.emitting import apply_if_given, are_float32, are_unread, padded_inputs, size_of
+from kinference.optimize.emitting import apply_if_given, are_float32_if_given, are_unread, padded_inputs, size_of
 from kinference.optimize.norms import is_last_axis
 from kinference.optimize.rewriter import Rewriter, Rule
 
@@ -20,7 +20,7 @@ from kinference.optimize.rewriter import Rewriter, Rule
 def _gemm(graph: Rewriter, node: Node) -> Value | None:
     a, b, c = padded_inputs(node, 3)
     options = graph.attributes(node)
-    if a is None or b is None or not are_float32(a, b, c) or b.rank != 2 or a.rank not in (2, None):
+    if a is None or b is None or not are_float32_if_given(a, b, c) or b.rank != 2 or a.rank not in (2, None):
         return None
     if a.rank is None and options["transA"]:
         return None
@@ -43,7 +43,9 @@ def _standard_norm(graph: Rewriter, node: Node) -> Value | None:
     x, (_, scale, bias) = first(node), padded_inputs(node, 3)
     options = graph.attributes(node)
     if not (
-        are_float32(x, scale, bias) and is_last_axis(options["axis"], x) and are_unread(graph, node.outputs[1:])
+        are_float32_if_given(x, scale, bias)
+        and is_last_axis(options["axis"], x)
+        and are_unread(graph, node.outputs[1:])
     ):
         return None
     if options["stash_type"] != 1:
@@ -55,7 +57,7 @@ def _skip_norm(graph: Rewriter, node: Node) -> list[Value] | None:
     centered = node.op == "SkipLayerNormalization"
     _, skip, scale, *rest = padded_inputs(node, 5)
     shift, bias = rest if centered else (None, rest[0])
-    if not (are_float32(*node.inputs) and are_unread(graph, node.outputs[1:3])):
+    if not (are_float32_if_given(*node.inputs) and are_unread(graph, node.outputs[1:3])):
         return None
     total = graph.emit("Add", apply_if_given(graph, "Add", first(node), bias), skip)
     y = _norm(graph, total, scale, shift, graph.attributes(node)["epsilon"], centered)
@@ -65,7 +67,12 @@ def _skip_norm(graph: Rewriter, node: Node) -> list[Value] | None:
 def _embed_norm(graph: Rewriter, node: Node) -> list[Value] | None:
     ids, segment_ids, words, positions, segments, scale, bias, mask, position_ids = padded_inputs(node, 9)
     if not (
-        ids and words and positions and scale and bias and are_float32(words, positions, segments, scale, bias)
+        ids
+        and words
+        and positions
+        and scale
+        and bias
+        and are_float32_if_given(words, positions, segments, scale, bias)
     ):
         return None
     if ids.rank != 2 or (segment_ids is None) != (segments is None):
@@ -83,7 +90,7 @@ def _embed_norm(graph: Rewriter, node: Node) -> list[Value] | None:
 
 def _gelu(graph: Rewriter, node: Node) -> Value | None:
     approximate = node.op == "FastGelu" or node.attributes.get("approximate") == "tanh"
-    if not are_float32(*node.inputs) or not (node.domain or approximate):
+    if not are_float32_if_given(*node.inputs) or not (node.domain or approximate):
         return None
     x = apply_if_given(graph, "Add", first(node), padded_inputs(node, 2)[1])
     return graph.emit_fused("GeluTanh", x) if approximate else graph.emit("Gelu", x)
@@ -91,7 +98,7 @@ def _gelu(graph: Rewriter, node: Node) -> Value | None:
 
 def _swish(graph: Rewriter, node: Node) -> Value | None:
     x = first(node)
-    if not are_float32(x):
+    if not are_float32_if_given(x):
         return None
     scaled = graph.emit("Mul", x, graph.constant(graph.attributes(node)["alpha"]))
     return graph.emit("Mul", x, graph.emit("Sigmoid", scaled))
@@ -99,7 +106,7 @@ def _swish(graph: Rewriter, node: Node) -> Value | None:
 
 def _fused_matmul(graph: Rewriter, node: Node) -> Value | None:
     options, operands = graph.attributes(node), []
-    if not are_float32(*node.inputs) or node.outputs[0].shape is None:
+    if not are_float32_if_given(*node.inputs) or node.outputs[0].shape is None:
         return None
     for x, side in zip(node.inputs, "AB"):
         assert x is not None and x.rank is not None
@@ -111,7 +118,7 @@ def _fused_matmul(graph: Rewriter, node: Node) -> Value | None:
 def _activated_product(graph: Rewriter, node: Node) -> Value | None:
     last = activation_node(**graph.attributes(node))
     *operands, addend = padded_inputs(node, 4)
-    if not are_float32(*node.inputs):
+    if not are_float32_if_given(*node.inputs):
         return None
     y = graph.emit(node.op.removeprefix("Fused"), *operands, **without_activation(node.attributes))
     y = apply_if_given(graph, "Add", y, addend)

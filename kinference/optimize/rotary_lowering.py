@@ -9,7 +9,7 @@ from kinference.ops.arrays import MICROSOFT
 from kinference.optimize.attention import HEADS_FIRST
 from kinference.optimize.canonical import first
 from kinference.optimize.emitting import (
-    are_float32,
+    are_float32_if_given,
     fixed_size,
     heads_first,
     padded_inputs,
@@ -24,7 +24,7 @@ from kinference.optimize.rewriter import Rewriter, Rule
 def rotated_width(cos: Value | None, sin: Value | None, rank: int = 2) -> int:
     """How many features of a head these angles turn, or 0 if Rotary cannot take them."""
     half = fixed_size(cos, -1, rank)
-    return 2 * half if half == fixed_size(sin, -1, rank) and are_float32(cos, sin) else 0
+    return 2 * half if half == fixed_size(sin, -1, rank) and are_float32_if_given(cos, sin) else 0
 
 
 def angles(graph: Rewriter, cos: Value | None, sin: Value | None, positions: Value | None) -> list[Value]:
@@ -60,7 +60,12 @@ def _rotary(
         heads, size = fixed_size(x, 1, 4), fixed_size(x, 3, 4)
     else:
         size = fixed_size(x, 2, 3) // heads if heads > 0 and fixed_size(x, 2, 3) % heads == 0 else 0
-    if not (are_float32(x) and heads and 0 < width <= size and width == (options["rotary_embedding_dim"] or size)):
+    if not (
+        are_float32_if_given(x)
+        and heads
+        and 0 < width <= size
+        and width == (options["rotary_embedding_dim"] or size)
+    ):
         return None
     if positions is not None and positions.rank != 2:
         return None
