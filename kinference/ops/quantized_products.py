@@ -13,6 +13,7 @@ from kinference.ops.arrays import FLOAT32, INT32, MICROSOFT, Array, Namespace, c
 from kinference.ops.packed_attention import attend_projected, attention_shape
 from kinference.ops.products import matmul, matmul_shape
 from kinference.ops.quantization import UINT8, quantize, quantize_dynamically
+from kinference.ops.refusals import checked_by, given, refuse
 
 
 def _by_row(parameter: Array) -> Array:
@@ -112,7 +113,12 @@ def _attention_shape(facts: Facts, *values: Any, **attributes: Any) -> list[Tens
     return [(values[3].dtype, shape) for _, shape in types]
 
 
+def _check_attention(*inputs: Value | None, do_rotary: int, past_present_share_buffer: int, **others: Any) -> None:
+    refuse("QAttention", do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+
+
 @operator("QAttention", domain=MICROSOFT, shape=_attention_shape)
+@checked_by(_check_attention)
 def quantized_attention(
     xp: Namespace,
     x: Array,
@@ -134,8 +140,6 @@ def quantized_attention(
     output_count: int,
 ) -> Any:
     """Only the projection is quantized."""
-    if do_rotary or past_present_share_buffer:
-        raise UnsupportedError("com.microsoft.QAttention with do_rotary or a shared past buffer is not supported")
     if x.ndim != 3 or weights.ndim != 2 or x_scale.size != 1:
         raise ValueError("the input must have rank 3 and one scale, and the weights rank 2")
     packed = matmul_integer_to_float(xp, x, weights, widen(x_scale), weight_scale, x_zero, weight_zero, bias)
@@ -155,8 +159,6 @@ def block_parameters(
     xp: Namespace, b: Any, scales: Array, zeros: Array, *, K: int, N: int, bits: int, block_size: int
 ) -> tuple[Array, Array]:
     """MatMulNBits' scales and zero points as float32 matrices of [N, blocks]. Of `b`, no data is read."""
-    if bits not in (2, 4, 8):
-        raise UnsupportedError(f"MatMulNBits with {bits} bits is not supported")
     if K < 1 or N < 1 or block_size < 16 or block_size & (block_size - 1):
         raise ValueError("K and N must be positive, and block_size a power of 2 from 16 on")
     blocks = -(-K // block_size)
@@ -180,7 +182,14 @@ def _n_bits_shape(facts: Facts, a: Value, *others: Value | None, N: int, **attri
     return a.dtype, a.shape and [*a.shape[:-1], N]
 
 
+def _check_n_bits(*inputs: Value | None, bits: int, weight_prepacked: int, **others: Any) -> None:
+    refuse("MatMulNBits", weight_prepacked=weight_prepacked, **given(inputs[4:], "g_idx"))
+    if bits not in (2, 4, 8):
+        raise UnsupportedError(f"MatMulNBits with {bits} bits is not supported")
+
+
 @operator("MatMulNBits", domain=MICROSOFT, shape=_n_bits_shape)
+@checked_by(_check_n_bits)
 def matmul_n_bits(
     xp: Namespace,
     a: Array,
@@ -198,8 +207,6 @@ def matmul_n_bits(
     weight_prepacked: int = 0,
 ) -> Array:
     """`accuracy_level` is the least accuracy that the model accepts, and float32 meets every level."""
-    if group_indices is not None or weight_prepacked:
-        raise UnsupportedError("MatMulNBits with g_idx or prepacked weights is not supported")
     check_same_type(a, scales)
     scales, zeros = block_parameters(xp, b, scales, zeros, K=K, N=N, bits=bits, block_size=block_size)
     integers = _unpacked(xp, b.reshape(N, -1), bits).reshape(N, -1, block_size)
