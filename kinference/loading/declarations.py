@@ -33,4 +33,5 @@ def initializer_names(graph: Message) -> set[str]:
 def _dimension(dimension: Message) -> int | str | None:
     if dimension.HasField("dim_value"):
         return dimension.dim_value if dimension.dim_value >= 0 else None
-    return text(dimension.dim_param) or None
+    name = text(dimension.dim_param)
+    return None if name in ("", "?") else name  # some exporters call every unknown size "?"
