@@ -1,3 +1,4 @@
+# cython: binding=False
 """Checking a caller's inputs against the model's signature, and handing results back."""
 
 from __future__ import annotations
@@ -29,6 +30,17 @@ def convert(info: ValueInfo, given: Any) -> Any:
     raise InputError(f"input {info.name!r} must be a {info.kind}, not {type(given).__name__}")
 
 
+def convert_all(
+    convert_one: Callable[[ValueInfo, Any], Any], infos: Sequence[ValueInfo], feed: Mapping[str, Any]
+) -> list[Any]:
+    return [convert_one(info, feed.get(info.name)) for info in infos]
+
+
+def sizes_at(inputs: Sequence[Any], places: Sequence[tuple[int, int]]) -> tuple[int, ...]:
+    """Each place is an input's position and one of its axes."""
+    return tuple([inputs[place[0]].shape[place[1]] for place in places])
+
+
 def _map(info: ValueInfo, given: Mapping[Any, Any]) -> dict[Any, Any]:
     if info.keys is not None:
         wanted, name = (str, "strings") if info.keys.hasobject else (int | np.integer, info.keys.name)
@@ -41,10 +53,7 @@ def _map(info: ValueInfo, given: Mapping[Any, Any]) -> dict[Any, Any]:
 
 
 def _tensor(info: ValueInfo, given: Any, whole: bool = True) -> np.ndarray:
-    if type(given) is _ARRAY and given.dtype == info.dtype and given.flags.aligned and not given.dtype.hasobject:
-        array = given.view()
-    else:
-        array = _converted(info, given).view()
+    array = (given if _is_ready(given, info.dtype) else _converted(info, given)).view()
     array.setflags(write=False)
     declared = info.shape
     if declared is not None and whole:
@@ -55,6 +64,20 @@ def _tensor(info: ValueInfo, given: Any, whole: bool = True) -> np.ndarray:
             if type(wanted) is int and wanted != shape[axis]:
                 raise _misfit(info, array, f"size {wanted} on axis {axis}")
     return array
+
+
+def _is_ready(given: Any, wanted: np.dtype | None) -> bool:
+    if type(given) is not _ARRAY or wanted is None or not given.flags.aligned:
+        return False
+    dtype = given.dtype
+    return (dtype is wanted or dtype == wanted) and (not dtype.hasobject or _holds_strings(given))
+
+
+def _holds_strings(array: np.ndarray) -> bool:
+    for item in array.ravel().tolist():  # noqa: SIM110 (Cython makes this a plain loop)
+        if not isinstance(item, str):
+            return False
+    return True
 
 
 def _misfit(info: ValueInfo, array: np.ndarray, wanted: str) -> InputError:
@@ -71,7 +94,7 @@ def _converted(info: ValueInfo, given: Any) -> np.ndarray:
     if wanted is None:
         return np.require(array, array.dtype.newbyteorder("="), "A")
     if wanted.kind == "O":
-        if kind == "U" or (kind in "OT" and all(isinstance(item, str) for item in array.flat)) or not array.size:
+        if kind == "U" or (kind in "OT" and _holds_strings(array)) or not array.size:
             return array.astype(object)
     elif array.size == 0 and kind in "biuf":
         return array.astype(wanted)  # an empty list has no type of its own
@@ -117,6 +140,8 @@ def hand_over(results: list[Any], copy: Callable[[np.ndarray], np.ndarray]) -> l
 
 
 def _own(result: Any, owners: set[int], copy: Callable[[np.ndarray], np.ndarray]) -> Any:
+    if type(result) is dict:  # ZipMap makes one for each row
+        return result
     if not isinstance(result, _ARRAY):
         return [_own(item, owners, copy) for item in result] if isinstance(result, list | Prefix) else result
     owner = result

@@ -9,7 +9,7 @@ import numpy as np
 
 from kinference.errors import ExecutionError, InputError
 from kinference.execution.profile import Profile
-from kinference.feed import convert, disagreements, hand_over
+from kinference.feed import convert, convert_all, disagreements, hand_over
 from kinference.graph.signature import ValueInfo
 from kinference.plan import Plan, PlanStep, Premises
 
@@ -73,8 +73,8 @@ class Model:
             if causes := self._disagreements(infos, inputs) + plan.failed_guards(inputs):
                 raise InputError(f"{'; '.join(causes)}: {error}") from error
             raise
-        names = self._output_names
-        return dict(zip(names if positions is None else [names[position] for position in positions], results))
+        names = self._output_names if positions is None else map(self._output_names.__getitem__, positions)
+        return dict(zip(names, results))
 
     def profile(self, feed: Mapping[str, Any], runs: int = 10, outputs: Iterable[str] | None = None) -> Profile:
         """Time `predict` by node, operator and stage, over `runs` calls that follow an untimed one."""
@@ -94,16 +94,15 @@ class Model:
         if not isinstance(feed, dict) and not isinstance(feed, Mapping):
             raise InputError(f"the feed must be a dict from input names to values, not {type(feed).__name__}")
         infos = self._file.inputs
-        overridden: list[ValueInfo] = []
-        if len(feed) != len(infos) or not feed.keys() >= self._input_names:
-            overridden = [info for info in self._file.overridable if info.name in feed]
-            names = [info.name for info in infos + overridden]
-            if unknown := [name for name in feed if name not in names]:
-                raise InputError(f"the model has no input {unknown[0]!r}; its inputs are {_listed(infos)}")
-            if missing := [info for info in infos if info.name not in feed and not info.optional]:
-                raise InputError(f"the feed lacks {_listed(missing)}")
-        inputs = [self._convert(info, feed.get(info.name)) for info in infos + overridden]
-        return tuple([info.name for info in overridden]), inputs
+        if feed.keys() == self._input_names:
+            return (), convert_all(self._convert, infos, feed)
+        overridden = [info for info in self._file.overridable if info.name in feed]
+        names = [info.name for info in infos + overridden]
+        if unknown := [name for name in feed if name not in names]:
+            raise InputError(f"the model has no input {unknown[0]!r}; its inputs are {_listed(infos)}")
+        if missing := [info for info in infos if info.name not in feed and not info.optional]:
+            raise InputError(f"the feed lacks {_listed(missing)}")
+        return tuple(info.name for info in overridden), convert_all(self._convert, infos + overridden, feed)
 
     def _positions(self, outputs: Iterable[str]) -> tuple[int, ...]:
         if not isinstance(outputs, Iterable):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from kinference.errors import UnsupportedError
 from kinference.execution import OperatorFactory, Program, find_definition
 from kinference.execution.registry import qualified_name
+from kinference.feed import sizes_at
 from kinference.graph import FUSED, Dim, Facts, Graph, Node, Size, Value
 from kinference.graph.signature import ValueInfo
 from kinference.ops.refusals import check_node
@@ -85,7 +86,7 @@ class Plan:
 
     def sizes(self, inputs: Sequence[Any]) -> tuple[int, ...] | None:
         """The sizes that the symbols stand for, or None if these inputs fail a guard."""
-        sizes = tuple([inputs[position].shape[axis] for position, axis in self._sources])
+        sizes = sizes_at(inputs, self._sources)
         for position, axis, symbol in self._repeats:
             if inputs[position].shape[axis] != sizes[symbol]:
                 return None
@@ -104,7 +105,7 @@ class Plan:
 
     def failed_guards(self, inputs: Sequence[Any]) -> list[str]:
         """The first of the passes' guards that these inputs fail, if any, in words."""
-        sizes = [inputs[position].shape[axis] for position, axis in self._sources]
+        sizes = sizes_at(inputs, self._sources)
         guard = next((guard for guard in self._facts.guards if guard.evaluate(sizes) < 0), None)
         if guard is None:
             return []

@@ -22,11 +22,13 @@ from kinference.cpu import (
 )
 from kinference.cpu.attention import Attention
 from kinference.cpu.binding import Binders, are_float32
+from kinference.cpu.columns import Recipe, bind_recipe, find_recipes
 from kinference.cpu.elementwise import BlockProgram
 from kinference.cpu.linear import IntegerLinear, Linear
 from kinference.cpu.matmul import matmul
 from kinference.cpu.products import BYTES, Product, dequantizes_bytes, epilogue_for, find_products, has_one_grid
 from kinference.cpu.rotary import rotate
+from kinference.cpu.shortcuts import SHORTCUTS
 from kinference.cpu.weights import WeightStore
 from kinference.execution import Operator, OperatorFactory
 from kinference.execution.registry import definition_of
@@ -41,12 +43,14 @@ class CPUOperatorFactory(OperatorFactory):
         self.threads = machine.team(threads)
         self.weights = WeightStore(precision, self.threads or machine.default_threads().value)
         self.products: dict[Node, Product] = {}  # from `prepare` until the node is bound
+        self.recipes: dict[Node, Recipe] = {}  # likewise
         self.exact: set[Value] = set()  # until `finish`, the values that no kernel may approximate
 
     def prepare(self, graph: Graph) -> None:
         products = find_products(graph, self.weights)
         self.weights.pack(product.matrices for product in products.values())
         self.products.update(products)
+        self.recipes.update(find_recipes(graph))
         self.exact.update(value for value in exact_values(graph) if value.constant is None)
 
     def finish(self) -> None:
@@ -54,12 +58,15 @@ class CPUOperatorFactory(OperatorFactory):
         self.exact.clear()
 
     def native(self, node: Node) -> Operator | None:
-        bind = _BINDERS.get((node.domain, node.op))
+        if recipe := self.recipes.pop(node, None):
+            return bind_recipe(node, recipe, self.threads)
         definition = definition_of(node)
         # A user who registers an operator of their own under a standard name gets that one.
-        if bind is None or not is_built_in(definition):
-            return None
-        return bind(self, node, definition.keywords(node))
+        for binders in (SHORTCUTS, _BINDERS) if is_built_in(definition) else ():
+            bind = binders.get((node.domain, node.op))
+            if bind and (operator := bind(self, node, definition.keywords(node))):
+                return operator
+        return None
 
     def copy(self, array: np.ndarray) -> np.ndarray:
         return super().copy(array) if array.dtype.hasobject else movement.copy(array, self.threads)

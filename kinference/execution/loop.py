@@ -1,3 +1,4 @@
+# cython: binding=False
 """The executor's loop. Cython compiles this file, which also runs as it is."""
 
 from collections.abc import Sequence

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -10,34 +9,13 @@ import numpy as np
 from kinference.execution.registry import TensorType
 from kinference.graph import Facts, Value
 from kinference.ops.arrays import FLOAT32, INT64, Array, choose
+from kinference.ops.lookups import finder
 from kinference.ops.prepared import Kernels, Run, Table, check_lengths, given, prepared, table
 from kinference.ops.scores import as_rows
 
 STRING = np.dtype(object)
 _CASTS = {"TO_FLOAT": FLOAT32, "TO_INT64": INT64, "TO_STRING": STRING}
 _FEW_COMPARISONS = 2048  # so many take less time than the calls of a search
-
-
-def finder(keys: np.ndarray) -> Run:
-    """Each element's last position among the keys, or -1. NaN finds NaN."""
-    if keys.dtype.hasobject:
-        positions = dict(zip(keys.tolist(), range(len(keys))))
-    else:
-        order = np.argsort(keys, kind="stable")
-        ordered = keys[order]
-
-    def find(x: np.ndarray) -> np.ndarray:
-        if x.dtype.hasobject != keys.dtype.hasobject:
-            raise ValueError(f"the keys are {'strings' if keys.dtype.hasobject else 'numbers'}, unlike the input")
-        if keys.dtype.hasobject:
-            return np.fromiter(map(positions.get, x.ravel().tolist(), repeat(-1)), INT64, x.size).reshape(x.shape)
-        if not len(keys):
-            return np.full(x.shape, -1)
-        places = ordered.searchsorted(x, "right") - 1
-        found = ordered[places]
-        return np.where((found == x) | ((found != found) & (x != x)), order[places], -1)
-
-    return find
 
 
 def _mapper(keys: np.ndarray, values: np.ndarray, default: Any) -> Run:
@@ -130,12 +108,13 @@ def one_hot_encoder(
 @prepared("ZipMap", shape=None, host=(0,))
 def zip_map(kernels: Kernels, *, classlabels_int64s: Table = None, classlabels_strings: Table = None) -> Run:
     labels = given(classlabels_int64s=classlabels_int64s, classlabels_strings=classlabels_strings).tolist()
+    zip_rows = kernels.zipping(labels)
 
     def run(x: np.ndarray) -> list[dict[Any, float]]:
         rows = as_rows(x)
         if rows.shape[1] != len(labels):
             raise ValueError(f"there are {len(labels)} labels")
-        return list(map(dict, map(zip, repeat(labels), rows.tolist())))
+        return zip_rows(rows)
 
     return run
 

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from kinference.execution.registry import TensorType
 from kinference.graph import Facts, Value
-from kinference.ops.arrays import FLOAT32, Array, Namespace, choose
+from kinference.ops.arrays import FLOAT32, Array, choose
 from kinference.ops.prepared import Kernels, Run, Table, given, prepared, table
-from kinference.ops.scores import Scores, as_rows, classifier_types, label_picker, logistic, row_count
+from kinference.ops.scores import Scores, as_rows, classifier_types, label_picker, row_count
 
 _PIECE = 1 << 19  # the elements that an intermediate result may have
+_FEW_CLASSES = 12  # for so many, one product that is mostly zeros beats one for each class
 _TOLERATED_ULPS = 8  # by which cancellation may move a radial kernel
 
 
@@ -38,7 +40,7 @@ def _vector(values: Table, count: int, name: str) -> np.ndarray:
 def _linear(kernels: Kernels, coefficients: Table, intercepts: Table, rows: int) -> Scores:
     matrix = _matrix(coefficients, rows, "coefficients")
     product = kernels.product(matrix.T, _vector(intercepts, rows, "the list of intercepts"))
-    return Scores.of(lambda x: product(_floats(x)), rows)
+    return Scores.of(lambda x: product(x if x.dtype == FLOAT32 else _floats(x)), rows)
 
 
 def _labels(classlabels_ints: Table, classlabels_strings: Table, **others: Any) -> np.ndarray:
@@ -91,16 +93,16 @@ def _radial(kernels: Kernels, vectors: np.ndarray, gamma: float) -> Run:
     centered = vectors.astype(np.float64) - center
     sizes = gamma * np.square(centered).sum(1)
     product = kernels.product(np.vstack([2 * gamma * centered.T, np.full(len(vectors), -gamma)]), -sizes, "Exp")
-    largest, center, vectors = float(sizes.max()), xp.asarray(center), xp.asarray(vectors)
+    largest, move, vectors = float(sizes.max()), kernels.centering(center), xp.asarray(vectors)
     pairs = max(_PIECE // len(center), 1)
 
     def run(x: Array) -> Array:
         if x.shape[1] != len(center):
             raise ValueError(f"the support vectors have {len(center)} features")
-        moved = x - center
-        norms = xp.einsum("ij,ij->i", moved, moved)[:, None]
-        values, ulps = product(xp.concatenate([moved, norms], 1)), gamma * norms + largest
-        if ulps.size and not ulps.max() <= _TOLERATED_ULPS:
+        moved, farthest = move(x)
+        values = product(moved)
+        if not gamma * farthest + largest <= _TOLERATED_ULPS:
+            ulps = gamma * moved[:, -1:] + largest
             harmless = _TOLERATED_ULPS / ulps * xp.exp(-1e-5 * ulps)  # the values themselves may be too low
             close = xp.flatnonzero(~(values < harmless))
             for first in range(0, len(close), pairs):
@@ -135,8 +137,10 @@ def _machine(kernels: Kernels, vectors: np.ndarray, kind: str, parameters: Table
 
     def run(x: Array) -> Array:
         x = _floats(x)
-        pieces = [combine(kernel(x[first : first + rows])) for first in range(0, max(len(x), 1), rows)]
-        return pieces[0] if len(pieces) == 1 else kernels.xp.concatenate(pieces)
+        if len(x) <= rows:
+            return combine(kernel(x))
+        pieces = [combine(kernel(x[first : first + rows])) for first in range(0, len(x), rows)]
+        return kernels.xp.concatenate(pieces)
 
     return run
 
@@ -172,9 +176,13 @@ def _duels(kernels: Kernels, counts: np.ndarray, coefficients: Table, rho: Table
         raise ValueError("vectors_per_class does not fit the coefficients")
     if np.size(rho) != classes * (classes - 1) // 2:
         raise ValueError("rho must have one value for each pair of classes")
-    if classes == 2:
-        return kernels.product(matrix.T, table(rho, FLOAT32))
-    parts = [(part, kernels.product(matrix[:, part].T)) for part in map(slice, [0, *stops], stops)]
+    spans = list(map(slice, [0, *stops], stops))
+    if classes <= _FEW_CLASSES:
+        whole = np.zeros((stops[-1], np.size(rho)), FLOAT32)
+        for pair, (i, j) in enumerate(combinations(range(classes), 2)):
+            whole[spans[i], pair], whole[spans[j], pair] = matrix[j - 1, spans[i]], matrix[i, spans[j]]
+        return kernels.product(whole, table(rho, FLOAT32))
+    parts = [(span, kernels.product(matrix[:, span].T)) for span in spans]
     first, second = map(xp.asarray, np.triu_indices(classes, 1))
     own, other = first * (classes - 1) + second - 1, second * (classes - 1) + first
     offsets = xp.asarray(table(rho, FLOAT32))
@@ -184,27 +192,6 @@ def _duels(kernels: Kernels, counts: np.ndarray, coefficients: Table, rho: Table
         return sums.take(own, 1) + sums.take(other, 1) + offsets
 
     return run
-
-
-def _couple(xp: Namespace, wins: Array) -> Array:
-    """Class probabilities [classes, rows] from wins[i, j], the chances that i beats j.
-
-    This is the second method of Wu, Lin and Weng (2004). It stops where LIBSVM does, well short of converging.
-    """
-    classes, _, rows = wins.shape
-    form = -wins * wins.transpose(1, 0, 2)
-    form[xp.arange(classes), xp.arange(classes)] = xp.square(wins).sum(0)
-    shares = xp.full((classes, rows), 1 / classes)
-    for _ in range(max(100, classes)):
-        slopes = xp.einsum("ijr,jr->ir", form, shares)
-        moving = xp.abs(slopes - (shares * slopes).sum(0)).max(0) >= 0.005 / classes
-        if not moving.any():
-            break
-        for i in range(classes):
-            change = moving * ((shares * slopes).sum(0) - slopes[i]) / form[i, i]
-            shares[i] += change
-            shares, slopes = shares / (1 + change), (slopes + change * form[i]) / (1 + change)
-    return shares
 
 
 def _svm_classifier_type(facts: Facts, x: Value, **attributes: Any) -> list[TensorType]:
@@ -238,25 +225,15 @@ def svm_classifier(
         raise ValueError(f"vectors_per_class has {len(counts)} values for {classes} labels")
     duels, vectors = _duels(kernels, counts, coefficients, rho), _matrix(support_vectors, counts.sum(), "vectors")
     margins_of = _machine(kernels, vectors, kernel_type, kernel_params, duels)
-    first, second = map(xp.asarray, np.triu_indices(classes, 1))
-    slopes, offsets = xp.asarray(table(prob_a, np.float64)), xp.asarray(table(prob_b, np.float64))
-    if len(slopes) != len(offsets) or len(slopes) not in (0, len(first)):
+    pairs, slopes, offsets = classes * (classes - 1) // 2, table(prob_a, np.float64), table(prob_b, np.float64)
+    if len(slopes) != len(offsets) or len(slopes) not in (0, pairs):
         raise ValueError("prob_a and prob_b must have one value for each pair of classes")
-
-    def probabilities(margins: Array) -> Array:
-        wins = xp.zeros((classes, classes, len(margins)))
-        chances = xp.clip(logistic(xp, -(margins * slopes + offsets)), 1e-7, 1 - 1e-7).T
-        wins[first, second], wins[second, first] = chances, 1 - chances
-        return xp.ascontiguousarray(_couple(xp, wins).T)
-
-    scores = Scores.of(probabilities, classes) if len(slopes) else Scores.of(lambda margins: margins, len(first))
+    scores = Scores.of(kernels.tally(classes, np.array([slopes, offsets])), classes if len(slopes) else pairs)
     scores = scores.two_sided() if len(scores.factors) == 1 else scores
     pick, end = label_picker(xp, labels), kernels.ending(scores, post_transform)
 
     def run(x: Array) -> tuple[Array, Array]:
-        margins = margins_of(as_rows(x))
-        winners = xp.where(margins > 0, first, second) + xp.arange(0, len(margins) * classes, classes)[:, None]
-        votes = xp.bincount(winners.ravel(), minlength=len(margins) * classes).reshape(-1, classes)
-        return pick(votes.argmax(1)), end(scores.raw(margins))[1]
+        best, values = scores.raw(margins_of(as_rows(x)))
+        return pick(best), end(values)[1]
 
     return run

@@ -10,8 +10,9 @@ import numpy as np
 from kinference.execution.registry import TensorType
 from kinference.graph import Facts, Value
 from kinference.ops.arrays import FLOAT32, INT64, MICROSOFT, Array, choose
-from kinference.ops.encoders import STRING, finder
+from kinference.ops.encoders import STRING
 from kinference.ops.forests import check_range
+from kinference.ops.grams import Grams, GramTable
 from kinference.ops.prepared import Kernels, Run, Table, check_lengths, given, prepared, table
 from kinference.ops.regular_expressions import separator, token_finder
 from kinference.ops.scores import as_rows
@@ -53,38 +54,14 @@ def tokenizer(
         rows = list(map(split, texts_of(x)))
         if mark and any(rows):
             rows = [["\x02", *words, "\x03"] for words in rows]
-        out = np.empty((len(rows), max(map(len, rows), default=0)), STRING)
-        out.fill(pad_value)
-        for row, words in zip(out, rows):
-            row[: len(words)] = words
-        return out.reshape(*x.shape, out.shape[1])
+        most = max(map(len, rows)) if rows else 0
+        words: list[str] = []
+        for row in rows:
+            words += row
+            words += [pad_value] * (most - len(row))
+        return np.fromiter(words, STRING, len(words)).reshape(*x.shape, most)
 
     return run
-
-
-class _Grams:
-    """The n-grams of one length, as rows of word numbers. Each prefix gets a number from the one before it."""
-
-    def __init__(self, grams: np.ndarray, words: int, first: int) -> None:
-        self.length, self._words, self._levels = grams.shape[1], words, []
-        prefixes = np.zeros(len(grams), INT64)
-        for column in grams.T:
-            distinct, prefixes = np.unique(prefixes * words + column, return_inverse=True)
-            self._levels.append(distinct)
-        self._numbers = np.zeros(len(grams), INT64)
-        self._numbers[prefixes] = first + np.arange(len(grams))
-
-    def find(self, words: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
-        """The row and number of each n-gram that occurs with its words `step` apart. Unknown words are -1."""
-        rows, starts = np.nonzero(words[:, : max(words.shape[1] - (self.length - 1) * step, 0)] >= 0)
-        prefixes = np.zeros(len(rows), INT64)
-        for position, level in enumerate(self._levels):
-            following = words[rows, starts + position * step]
-            keys = prefixes * self._words + following
-            prefixes = level[:-1].searchsorted(keys)
-            found = (level[prefixes] == keys) & (following >= 0)
-            rows, starts, prefixes = rows[found], starts[found], prefixes[found]
-        return rows, self._numbers[prefixes]
 
 
 def _counts_type(facts: Facts, x: Value, *, ngram_indexes: Table, **attributes: Any) -> TensorType:
@@ -118,24 +95,15 @@ def tf_idf_vectorizer(
         if not 0 <= start <= stop <= len(pool) or (stop - start) % length:
             raise ValueError(f"ngram_counts does not mark out whole {length}-grams")
         if start < stop and min_gram_length <= length <= max_gram_length:
-            groups.append(_Grams(pool[start:stop].reshape(-1, length), len(vocabulary), count))
+            groups.append(Grams(pool[start:stop].reshape(-1, length), len(vocabulary), count))
         count += (stop - start) // length
     if not 0 < count <= len(columns):
         raise ValueError(f"the pool has {count} n-grams, and ngram_indexes {len(columns)}")
-    find, width = finder(vocabulary), int(columns.max()) + 1
+    width, widest_step = int(columns.max()) + 1, min(max_skip_count, 1 << 31) + 1
+    score = kernels.grams(GramTable(vocabulary, groups, widest_step, columns, factors, width, counts_repeats))
 
     def run(x: np.ndarray) -> Array:
-        words, found = find(as_rows(x) if x.ndim else x.reshape(1, 1)), [np.zeros(0, INT64)]
-        for grams in groups:
-            widest = 1 if grams.length == 1 else min(max_skip_count + 1, words.shape[1] // (grams.length - 1))
-            for step in range(1, widest + 1):
-                rows, numbers = grams.find(words, step)
-                found.append(rows * count + numbers)
-        places, repeats = np.unique(np.concatenate(found), return_counts=True)
-        rows, numbers = np.divmod(places, count)
-        out = np.zeros((len(words), width), FLOAT32)
-        scores = factors[numbers] * repeats.astype(FLOAT32) if counts_repeats else factors[numbers]
-        np.add.at(out.reshape(-1), rows * width + columns[numbers], scores)
-        return kernels.xp.asarray(out.reshape(*x.shape[:-1], width))
+        scores = score(x) if x.ndim == 2 else score(as_rows(x) if x.ndim else x.reshape(1, 1))[0]
+        return kernels.xp.asarray(scores)
 
     return run

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
+from itertools import repeat
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from kinference.execution.registry import ShapeRule, operator
 from kinference.ops.arrays import Array, Namespace
+from kinference.ops.duels import tally
 from kinference.ops.forests import Forest, walker
+from kinference.ops.grams import GramTable, gram_counter
 from kinference.ops.scores import Run, Scores, as_rows, ending, label_picker
 
 ML = "ai.onnx.ml"
@@ -41,6 +44,27 @@ class Kernels:
             return getattr(xp, then.lower())(y) if then else y
 
         return run
+
+    def centering(self, center: np.ndarray) -> Run:
+        """Rows minus a center, each followed by its squared length; and the largest of those."""
+        xp, origin = self.xp, self.xp.asarray(center)
+
+        def run(x: Array) -> tuple[Array, Any]:
+            moved = x - origin
+            lengths = xp.einsum("ij,ij->i", moved, moved)[:, None]
+            return xp.concatenate([moved, lengths], 1), lengths.max() if len(x) else 0.0
+
+        return run
+
+    def tally(self, classes: int, calibration: np.ndarray) -> Run:
+        return tally(self.xp, classes, calibration)
+
+    def grams(self, table: GramTable) -> Run:
+        return gram_counter(table)
+
+    def zipping(self, labels: list[Any]) -> Run:
+        """Each row as a map from the labels to its scores."""
+        return lambda rows: list(map(dict, map(zip, repeat(labels), rows.tolist())))
 
     def ending(self, scores: Scores, post_transform: str) -> Run:
         return ending(self.xp, scores, post_transform)

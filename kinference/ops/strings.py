@@ -11,6 +11,7 @@ from kinference.errors import UnsupportedError
 from kinference.execution.registry import TensorType, operator
 from kinference.graph import Facts, Value
 from kinference.ops.arrays import BOOL, INT64, Array, Namespace, choose
+from kinference.ops.prepared import Kernels, Run, prepared
 from kinference.ops.regular_expressions import compile_re2
 from kinference.ops.shapes import broadcast_shape, predicate_shape
 
@@ -52,26 +53,30 @@ def _normalizer_shape(facts: Facts, x: Value, **attributes: Any) -> TensorType:
     return STRING, None if x.shape is None else [*x.shape[:-1], None]
 
 
-@operator("StringNormalizer", shape=_normalizer_shape, host=(0,))
+@prepared("StringNormalizer", domain="", shape=_normalizer_shape, host=(0,))
 def string_normalizer(
-    xp: Namespace,
-    x: Array,
+    kernels: Kernels,
     *,
     case_change_action: str = "NONE",
     is_case_sensitive: int = 0,
     locale: str = "en_US",
     stopwords: Sequence[str] = (),
-) -> Array:
+) -> Run:
     """Cases follow Unicode's default rules, whatever the machine's locale."""
-    if not x.ndim or x.shape[:-1] not in ((), (1,)):
-        raise ValueError("the input must be a vector or a single row")
     if locale.lower().replace("-", "_").replace(".", "_").partition("_")[0] in _LANGUAGES_WITH_OWN_CASES:
-        raise UnsupportedError(f"the case rules of the locale {locale!r} are not supported")
+        raise UnsupportedError(f"StringNormalizer with the case rules of the locale {locale!r} is not supported")
     change = choose(_CASE_CHANGES, case_change_action, "case_change_action")
     key = str if is_case_sensitive else str.lower
     dropped = set(map(key, stopwords))
-    kept = [change(text) for text in texts_of(x) if key(text) not in dropped]
-    return np.array(kept or [""], STRING).reshape(*x.shape[:-1], -1)
+
+    def run(x: np.ndarray) -> np.ndarray:
+        if x.ndim != 1 and x.shape[:-1] != (1,):
+            raise ValueError("the input must be a vector or a single row")
+        kept = [text for text in texts_of(x) if key(text) not in dropped] if dropped else texts_of(x)
+        out = np.fromiter(map(change, kept or [""]), STRING, len(kept) or 1)
+        return out if x.ndim == 1 else out[None]
+
+    return run
 
 
 @operator("RegexFullMatch", shape=predicate_shape, host=(0,))

@@ -11,6 +11,7 @@ from kinference.optimize import (
     channel_norms,
     convolution,
     heads,
+    labels,
     linear,
     log_softmax,
     lowering,
@@ -50,6 +51,7 @@ _SECOND_RULES = [
     *rotary.RULES,
     *heads.RULES,
     *attention.RULES,
+    *labels.RULES,
 ]
 
 

@@ -75,6 +75,8 @@ def attributes_of(node):
     def convert(value):
         if isinstance(value, onnx.TensorProto):
             return numpy_helper.to_array(value)
-        return value.decode() if isinstance(value, bytes) else tuple(value) if isinstance(value, list) else value
+        if isinstance(value, list):
+            return tuple(map(convert, value))
+        return value.decode() if isinstance(value, bytes) else value
 
     return {attribute.name: convert(helper.get_attribute_value(attribute)) for attribute in node.attribute}

@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 from kinference.cpu.operators import _BINDERS
+from kinference.cpu.shortcuts import SHORTCUTS
 from kinference.execution.registry import _definitions
 from kinference.graph import FUSED
 from kinference.ops.fused import BINARY_OPERATIONS, UNARY_OPERATIONS
@@ -22,7 +23,7 @@ def native():
     rules = [*activations.RULES, *channel_norms.RULES, *convolution.MAKING_RULES, *lowering.RULES]
     rules += [*quantized.RULES, *quantized_convolution.RULES]
     rewritten = {(rule.domain, rule.op) for rule in rules} - {("", "Cast")}  # only a part of patterns
-    return {*_BINDERS, *rewritten, *(("", op) for op in (*UNARY_OPERATIONS, *BINARY_OPERATIONS))}
+    return {*_BINDERS, *SHORTCUTS, *rewritten, *(("", op) for op in (*UNARY_OPERATIONS, *BINARY_OPERATIONS))}
 
 
 def schemas():
