@@ -93,10 +93,11 @@ class Contest:
             found, most = entry.timing.median, H100_SECONDS[work.label]
             yield Verdict(str(name), "time", duration(found), duration(most), found < most)
         if search and (stages := self._attempt(name, Worker.call, Generating.stages, work.feeds[0])):
-            table, shares = stages
+            table, seconds = stages
             if search["num_beams"] > 1:
                 print(f"\nstages of {work.label}: {name}\n{table}")
-            share = sum(shares.get(stage, 0) for stage in SEARCH_STAGES)
+            # Of a plain call: under the profiler the model's steps are slower, which would flatter the search.
+            share = sum(seconds.get(stage, 0) for stage in SEARCH_STAGES) / entry.timing.median
             yield Verdict(str(name), "search's share", f"{share:.0%}", f"{SEARCH_SHARE:.0%}", share < SEARCH_SHARE)
 
     def _attempt(self, name: Contender, action: Callable[..., Any], *arguments: object) -> Any:

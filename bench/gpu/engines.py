@@ -70,11 +70,11 @@ class Generating:
         return {"tokens": np.array([result.tokens for result in results])}
 
     def stages(self, feed: Arrays) -> tuple[str, dict[str, float]]:
-        """The profile as a table, and each stage's share of the time."""
+        """The profile as a table, and each stage's seconds."""
         taken = profile(lambda: self(feed), self._generator)
         reason = self._generator.model.fallback_reason
         note = f"\nThe model runs as exported: {reason}" if reason else ""
-        return taken.table() + note, {stage: seconds / taken.seconds for stage, seconds in taken.stages.items()}
+        return taken.table() + note, dict(taken.stages)
 
 
 def _open_onnxruntime(source: str | bytes, precision: str) -> Predict:

@@ -60,10 +60,9 @@ def _attention(device: Device, node: Node, options: dict[str, Any]) -> Operator 
 
 
 def _norm(device: Device, node: Node, options: dict[str, Any]) -> Operator | None:
-    if len(node.inputs) > NORM_INPUTS:
-        run = partial(rows.add_and_normalize, with_sum=len(node.outputs) > 1)
-        return _backed_by_portable(run, "residual norm", device, node, options)
-    return _backed_by_portable(rows.normalize, "row norm", device, node, options)
+    run = partial(rows.normalize, with_sum=len(node.outputs) > 1)
+    kernel = "residual norm" if len(node.inputs) > NORM_INPUTS else "row norm"
+    return _backed_by_portable(run, kernel, device, node, options)
 
 
 def _softmax(device: Device, node: Node, options: dict[str, Any]) -> Operator | None:

@@ -8,22 +8,26 @@ from typing import Any
 
 import numpy as np
 
-from kinference.cuda.kernel import Kernel, source_of
+from kinference.cuda.kernel import Kernel, defined, source_of
 from kinference.cuda.runtime import cupy
 from kinference.cuda.strides import MOST_BLOCKS, Array, fits, indices, strides_over
 from kinference.ops.index_checks import check_indices
 
 _SOURCE = source_of("basics.cu", "rows.cu")
-_NORMALIZE, _SOFTMAX, _GATHER = (Kernel(_SOURCE, f"{name}_rows") for name in ("normalize", "softmax", "gather"))
-_ADD_AND_NORMALIZE = Kernel(_SOURCE, "add_and_normalize_rows")
-_PER_THREAD = 4
+_SOFTMAX, _GATHER = (Kernel(_SOURCE, f"{name}_rows") for name in ("softmax", "gather"))
+_PER_THREAD, _MOST_THREADS = 4, 1024
+# By the most columns that each takes.
+_NORMALIZE = {
+    share * _MOST_THREADS: Kernel(defined(SHARE=share) + source_of("basics.cu", "norm.cu"), "normalize_rows")
+    for share in (_PER_THREAD, 8, 32)
+}
 
 
 def _run(kernel: Kernel, shape: tuple[int, ...], matrix: Array, *arguments: Any) -> Array:
     """A result of the shape, made of rows as wide as the matrix's."""
     out, width = cupy().empty(shape, np.float32), matrix.shape[1]
     if out.size:
-        rows, warps = out.size // width, min(-(-width // (32 * _PER_THREAD)), 32)
+        rows, warps = out.size // width, min(-(-width // (32 * _PER_THREAD)), _MOST_THREADS // 32)
         layout = indices(rows, width, *strides_over(matrix.shape, matrix))
         kernel((min(rows, MOST_BLOCKS),), (32 * warps,), out, matrix, *layout, *arguments)
     return out
@@ -38,36 +42,24 @@ def normalize(
     x: Array,
     scale: Array | None = None,
     bias: Array | None = None,
-    *,
-    epsilon: float,
-    centered: bool,
-) -> Array:
-    settings = _norm_arguments(x.shape, scale, bias, epsilon, centered)
-    return portable(x, scale, bias) if settings is None else _run(_NORMALIZE, x.shape, _rows_of(x), *settings)
-
-
-def add_and_normalize(
-    portable: Callable[..., Array],
-    x: Array,
-    scale: Array | None,
-    bias: Array | None,
     *addends: Array,
     epsilon: float,
     centered: bool,
-    with_sum: bool,
+    with_sum: bool = False,
 ) -> Array | tuple[Array, Array]:
-    """The norm of x plus one or two addends, and perhaps that sum."""
+    """The norm of x plus up to two addends, and perhaps that sum."""
     xp, shape = cupy(), np.broadcast_shapes(x.shape, *(addend.shape for addend in addends))
     settings = _norm_arguments(shape, scale, bias, epsilon, centered)
-    if settings is None:
+    kernel = settings and next((kernel for most, kernel in _NORMALIZE.items() if shape[-1] <= most), None)
+    if settings and kernel:
+        first, *others = (_rows_of(xp.broadcast_to(term, shape)) for term in (x, *addends))
+        total, terms = xp.empty(shape, np.float32) if with_sum else None, []
+        for term in (*others, None, None)[:2]:
+            terms += [term, *indices(*((0, 0) if term is None else strides_over(term.shape, term)))]
+        out = _run(kernel, shape, first, total, *terms, *settings)
+    else:
         total = sum(addends, x)
         out = portable(total, scale, bias)
-    else:
-        first, *others = (_rows_of(xp.broadcast_to(term, shape)) for term in (x, *addends))
-        total, terms = xp.empty(shape, np.float32), []
-        for term in (*others, None)[:2]:
-            terms += [term, *indices(*((0, 0) if term is None else strides_over(term.shape, term)))]
-        out = _run(_ADD_AND_NORMALIZE, shape, first, total, *terms, *settings)
     return (out, total) if with_sum else out
 
 
@@ -100,4 +92,4 @@ def gather(table: Array, positions: Array) -> Array:
 
 
 def sources() -> Iterable[str]:
-    yield _SOURCE
+    return [_SOURCE, *(kernel.source for kernel in _NORMALIZE.values())]

@@ -138,9 +138,7 @@ def affine_grid(xp: Namespace, theta: Array, size: Array, *, align_corners: int 
         edge = 1 if align_corners else 1 - 1 / max(count, 1)
         points[..., rank - 1 - axis] = xp.linspace(-edge, edge, count).reshape(count, *(1,) * (rank - 1 - axis))
     moved = xp.matmul(points.reshape(-1, rank + 1), matrices.swapaxes(1, 2))
-    return like(moved, theta).reshape(
-        batch, *sizes, rank
-    )
+    return like(moved, theta).reshape(batch, *sizes, rank)
 
 
 @operator("DeformConv", since=19, shape=conv_type)

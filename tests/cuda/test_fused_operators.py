@@ -136,10 +136,12 @@ def test_norm(gpu, width, centered):
 
 def test_cupy_gets_zero_for_an_omitted_operand_and_never_none(stand_in, monkeypatch):
     given = []
-    monkeypatch.setattr(rows._NORMALIZE, "_compiled", lambda grid, block, values, shared_mem: given.extend(values))
+    monkeypatch.setattr(
+        rows._NORMALIZE[4096], "_compiled", lambda grid, block, values, shared_mem: given.extend(values)
+    )
     rows.normalize(None, stand_in.asarray(normal(2, 3)), epsilon=1e-5, centered=True)
-    scale, bias = given[6], given[8]
-    assert scale.tobytes() == bias.tobytes() == bytes(8)
+    sums, a, b, scale, bias = (given[position] for position in (6, 7, 10, 13, 15))
+    assert {x.tobytes() for x in (sums, a, b, scale, bias)} == {bytes(8)}
 
 
 def test_norm_is_accurate_far_from_zero_and_keeps_nan_in_its_row(gpu):
@@ -313,9 +315,7 @@ def test_attention_around_its_tiles(gpu, queries, keys, causal):
 
 
 @pytest.mark.usefixtures("any_blocks")
-@pytest.mark.parametrize(
-    "depth, width", [(1, 1), (63, 65), (64, 64), (65, 63), (130, 129), (80, 96), (128, 4)]
-)
+@pytest.mark.parametrize("depth, width", [(1, 1), (63, 65), (64, 64), (65, 63), (130, 129), (80, 96), (128, 4)])
 def test_attention_with_any_head_size(gpu, depth, width):
     check(gpu, "Attention", *operands(9, 70, depth, width), scale=depth**-0.5)
 

@@ -62,7 +62,7 @@ def test_the_kernel_keeps_the_order_of_its_additions(gpu, centered, shape, scale
     rng, options = np.random.default_rng(0), {"epsilon": 1e-5, "centered": centered}
     x, scale, a, b = (rng.standard_normal(each, np.float32) for each in (shape, scale, shape[1:], shape[::-1]))
     operands = gpu.asarray(x), gpu.asarray(scale), None, gpu.asarray(a), gpu.asarray(b).T
-    y, total = rows.add_and_normalize(
+    y, total = rows.normalize(
         lambda *given: normalize(gpu, *given, **options), *operands, **options, with_sum=True
     )
     np.testing.assert_array_equal(total.get(), x + a + b.T)
