@@ -16,8 +16,12 @@ def checked_precision(precision: str) -> str:
 
 
 def checked_threads(threads: int | None) -> int | None:
-    if threads is None:
+    return checked_count("threads", threads)
+
+
+def checked_count(name: str, count: int | None) -> int | None:
+    if count is None:
         return None
-    if isinstance(threads, bool) or not isinstance(threads, Integral) or threads < 1:
-        raise InputError(f"threads must be a positive integer or None, not {threads!r}")
-    return int(threads)
+    if isinstance(count, bool) or not isinstance(count, Integral) or count < 1:
+        raise InputError(f"{name} must be a positive integer or None, not {count!r}")
+    return int(count)

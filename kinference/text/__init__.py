@@ -1,7 +1,8 @@
-"""Text completion and translation on unmodified exports."""
+"""Text completion, translation, embedding and tagging on unmodified exports."""
 
+from kinference.text.embedder import Embedder
 from kinference.text.generator import Generator
 from kinference.text.request import Result
 from kinference.text.translator import Translator
 
-__all__ = ["Generator", "Result", "Translator"]
+__all__ = ["Embedder", "Generator", "Result", "Translator"]

@@ -38,7 +38,7 @@ def open_decoder(
         return Opened(ragged, ragged.vocabulary_size, None)
     is_split = PurePath(decoder).name == "decoder_model.onnx"
     cached = folder.find_model(["decoder_with_past_model.onnx"]) if is_split else None
-    device = _step_device(engine) if isinstance(engine, CUDAEngine) else None
+    device = step_device(engine) if isinstance(engine, CUDAEngine) else None
     exported = ExportedDecoder(engine, decoder, cached, encoder, tokens, device)
     return Opened(exported, exported.vocabulary_size, ragged)
 
@@ -54,7 +54,7 @@ def open_ragged(
 
     `decoder` is a graph that takes a whole sequence: merged, or with an optional past, or without one.
     """
-    device = _step_device(engine)
+    device = step_device(engine)
     if device is None:
         return "this device has no ragged attention"
     from kinference.text.ragged import RaggedDecoder
@@ -70,7 +70,7 @@ def open_ragged(
             return str(reason)
 
 
-def _step_device(engine: InferenceEngine) -> StepDevice | None:
+def step_device(engine: InferenceEngine) -> StepDevice | None:
     if isinstance(engine, CPUEngine):
         from kinference.text.cpu_device import CPUStepDevice
 

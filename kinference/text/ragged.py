@@ -18,30 +18,13 @@ from kinference.text.cache import Cache, Lease
 from kinference.text.decoder import Decoder, Move
 from kinference.text.device import Array, Group, Projection, StepDevice, StepInputs
 from kinference.text.logits import Logits
+from kinference.text.packed import PackedEncoder
 from kinference.text.step_graph import DoesNotQualifyError, StepGraph, derive, is_attention, token_axis
 
 
 class _State(NamedTuple):
     own: Lease
     source: Lease
-
-
-class _Encoder:
-    def __init__(self, bound: BoundStep, device: StepDevice) -> None:
-        step = bound.graph
-        self._device, self._token_type = device, step.tokens.dtype
-        self.positions = bound.tabulate(causal=False)
-        inputs = [step.tokens, bound.own_keys, *step.by_position]
-        self.program = bound.bind(step.needed_for([step.output], inputs, bound.nodes))
-
-    def encode(self, sources: Sequence[Sequence[int]]) -> Array:
-        """[1, all tokens, width]"""
-        self.positions.cover(max(map(len, sources)))
-        tokens = np.array([[token for source in sources for token in source]], self._token_type)
-        positions = np.concatenate([np.arange(len(source)) for source in sources])
-        rows = self.positions.rows(self._device.upload(positions))
-        keys = self._device.sequences([(None, len(source)) for source in sources]), None
-        return self.program.run([self._device.upload(tokens), keys, *rows, (tokens.size, 0)])[0]
 
 
 class RaggedDecoder(Decoder):
@@ -80,7 +63,7 @@ class RaggedDecoder(Decoder):
         self._bind_layers(bound, head, logits)
         self.project = self._projection(bound, head, tokens, shortlist)
         device.prepare_steps([self.programs["layers"], self.programs["last tokens"]])
-        self._encoder = bound_encoder and _Encoder(bound_encoder, device)
+        self._encoder = bound_encoder and PackedEncoder(bound_encoder, device)
         if self._encoder and step.source:
             outputs = [operand.value for operand in bound.source]
             self.programs["encoder"] = self._encoder.program

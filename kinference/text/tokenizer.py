@@ -43,6 +43,12 @@ class Tokenizer:
         except Exception as error:
             raise InputError(f"cannot tokenize {text[:40]!r}: {error}") from None
 
+    def frame(self) -> tuple[list[int], list[int]]:
+        """The special tokens that go before and after a text's own."""
+        whole, own = self.encode("a"), self.encode("a", special_tokens=False)
+        starts = [start for start in range(len(whole)) if whole[start : start + len(own)] == own]
+        return (whole[: starts[0]], whole[starts[0] + len(own) :]) if own and starts else (whole[:1], whole[1:])
+
     def decode(self, tokens: Sequence[int], skip_special: bool = True) -> str:
         try:
             return self._tokenizer.decode([int(token) for token in tokens], skip_special_tokens=skip_special)
