@@ -1,9 +1,13 @@
-"""Read text files as lines."""
+"""Read text files as lines, and open the file for their results."""
 
 from __future__ import annotations
 
+import os
+import stat
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from typing import BinaryIO
 
 from kinference.errors import InputError
 
@@ -36,3 +40,27 @@ def read_vocabulary(path: Path) -> list[int]:
     if not tokens:
         raise InputError(f"{path} lists no token ids")
     return sorted(tokens)
+
+
+def check_output(output: Path, inputs: list[Path]) -> None:
+    if output == STANDARD_STREAM:
+        return
+    if not output.parent.is_dir():
+        raise InputError(f"cannot write {output}: there is no folder {output.parent}")
+    for path in inputs:
+        try:
+            read = os.fstat(sys.stdin.fileno()) if path == STANDARD_STREAM else path.stat()
+            same = stat.S_ISREG(read.st_mode) and os.path.samestat(read, output.stat())
+        except OSError:  # a new output, or an input that will be reported when it is read
+            continue
+        if same:
+            raise InputError(f"{output} is also an input; write the results to another file")
+
+
+def open_output(output: Path) -> AbstractContextManager[BinaryIO]:
+    if output == STANDARD_STREAM:
+        return nullcontext(sys.stdout.buffer)
+    try:
+        return output.open("wb")
+    except OSError as error:
+        raise InputError(f"cannot write {output}: {error.strerror or error}") from None

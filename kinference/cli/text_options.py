@@ -19,6 +19,17 @@ def given(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
+file_options = together(
+    click.argument("file", type=click.Path(path_type=Path), default="-"),
+    click.option(
+        "-o",
+        "--output",
+        type=click.Path(dir_okay=False, readable=False, writable=True, allow_dash=True, path_type=Path),
+        default="-",
+        help="Default: standard output.",
+    ),
+)
+
 vocabulary_options = together(
     click.option(
         "--vocabulary",
@@ -47,3 +58,6 @@ search_options = together(
 )
 
 batch_size_option = click.option("--batch-size", type=POSITIVE, help="Lines to work on at once. Default: 32.")
+batch_tokens_option = click.option(
+    "--batch-tokens", type=POSITIVE, help="Tokens to work on at once. Default: to suit the device."
+)

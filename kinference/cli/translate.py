@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import os
-import stat
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import click
 
 from kinference.cli.display import counted
-from kinference.cli.lines import STANDARD_STREAM, read_lines
+from kinference.cli.lines import STANDARD_STREAM, check_output, open_output, read_lines
 from kinference.cli.options import device_option, precision_option, threads_option
 from kinference.cli.text_options import (
     batch_size_option,
+    file_options,
     given,
     language_options,
     search_options,
@@ -28,14 +27,7 @@ from kinference.errors import InputError, UnsupportedError
 
 @click.command()
 @click.argument("folder", metavar="MODEL")
-@click.argument("file", type=click.Path(path_type=Path), default="-")
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(dir_okay=False, readable=False, writable=True, allow_dash=True, path_type=Path),
-    default="-",
-    help="Default: standard output.",
-)
+@file_options
 @language_options
 @click.option("--reference", type=click.Path(path_type=Path), help="Print BLEU against this translation.")
 @batch_size_option
@@ -67,7 +59,7 @@ def translate(
 
     from kinference.text.translator import Translator
 
-    _check_output(output, [file] if reference is None else [file, reference])
+    check_output(output, [file] if reference is None else [file, reference])
     lines = read_lines(file)
     score = None if reference is None else _scorer(reference, len(lines))
     translator = Translator(folder, source, target, prefix, device, precision, threads, vocabulary, shortlist)
@@ -76,7 +68,7 @@ def translate(
     with tqdm(total=len(lines), unit="line", disable=None, leave=False, smoothing=0) as bar:
         results = translator.translations(lines, progress=bar.update, **given(settings))
         first = list(islice(results, 1))  # an existing output is kept until there is something to replace it
-        with _open(output) as stream:
+        with open_output(output) as stream:
             for number, result in enumerate(chain(first, results), 1):
                 with tqdm.external_write_mode() if stream.isatty() else nullcontext():
                     stream.write(f"{result.text}\n".encode())
@@ -87,30 +79,6 @@ def translate(
                 texts.append(result.text)
     if score is not None:
         click.echo(score(texts, translator.target), err=output == STANDARD_STREAM)
-
-
-def _check_output(output: Path, inputs: list[Path]) -> None:
-    if output == STANDARD_STREAM:
-        return
-    if not output.parent.is_dir():
-        raise InputError(f"cannot write {output}: there is no folder {output.parent}")
-    for path in inputs:
-        try:
-            read = os.fstat(sys.stdin.fileno()) if path == STANDARD_STREAM else path.stat()
-            same = stat.S_ISREG(read.st_mode) and os.path.samestat(read, output.stat())
-        except OSError:  # a new output, or an input that will be reported when it is read
-            continue
-        if same:
-            raise InputError(f"{output} is also an input; write the translation to another file")
-
-
-def _open(output: Path) -> AbstractContextManager[BinaryIO]:
-    if output == STANDARD_STREAM:
-        return nullcontext(sys.stdout.buffer)
-    try:
-        return output.open("wb")
-    except OSError as error:
-        raise InputError(f"cannot write {output}: {error.strerror or error}") from None
 
 
 def _scorer(reference: Path, count: int) -> Callable[[list[str], str | None], str]:

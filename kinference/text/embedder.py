@@ -12,7 +12,7 @@ import numpy as np
 from kinference.errors import InputError, ModelError
 from kinference.loading.export_folder import ExportFolder
 from kinference.options import checked_count
-from kinference.text.encoder_model import EncoderModel, for_each_text, lasting_place
+from kinference.text.encoder_model import EncoderModel, TextError, for_each_text, lasting_place
 from kinference.text.pooling import POOLINGS, normalized
 from kinference.text.sentence_modules import modes_of, read_modules
 from kinference.text.signature import LOGITS
@@ -129,10 +129,10 @@ class Embedder:
         if not isinstance(tokens, list | tuple) or not all(
             type(token) is int or isinstance(token, np.integer) for token in tokens
         ):
-            raise InputError(f"text {number}: expected a list of token ids")
+            raise TextError(number, "expected a list of token ids")
         limit = self.vocabulary_size or 2**31
         if tokens and not 0 <= min(tokens) <= max(tokens) < limit:
-            raise InputError(f"text {number}: token ids must be from 0 to {limit - 1}")
+            raise TextError(number, f"token ids must be from 0 to {limit - 1}")
         return list(tokens)
 
     def _cut(self, sequences: list[list[int]], truncate: bool | None) -> list[list[int]]:
@@ -143,7 +143,7 @@ class Embedder:
         if not long or not limit:
             return sequences
         if truncate is False:
-            raise InputError(f"text {long[0] + 1} has {len(sequences[long[0]])} tokens, and the limit is {limit}")
+            raise TextError(long[0] + 1, f"it has {len(sequences[long[0]])} tokens, and the limit is {limit}")
         if truncate is None:
             numbers = ", ".join(str(place + 1) for place in long[:_MOST_NAMED])
             more = f" and {len(long) - _MOST_NAMED} more" if len(long) > _MOST_NAMED else ""
@@ -167,7 +167,7 @@ class Embedder:
             skipped = len(self.tokenize([""], prompt)[0]) - len(self._model.after)
         for number, tokens in enumerate(sequences, 1):
             if len(tokens) <= skipped:
-                raise InputError(f"text {number} has no tokens{' beside the prompt' if skipped else ''}")
+                raise TextError(number, f"it has no tokens{' beside the prompt' if skipped else ''}")
         poolings = [POOLINGS[mode] for mode in self.pooling]
         pooled = np.empty((len(sequences), len(poolings), self._model.width), np.float32)
         for place, rows in self._model.rows(sequences, batch_tokens):

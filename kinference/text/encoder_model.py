@@ -25,6 +25,17 @@ _CPU_BATCH_TOKENS, _GPU_BATCH_TOKENS = 1024, 16384
 _TWO_UNUSED_POSITIONS = {"roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "mpnet", "longformer"}
 
 
+class TextError(InputError):
+    """A fault in one of the texts, which count from 1."""
+
+    def __init__(self, number: int, problem: str) -> None:
+        super().__init__(number, problem)
+        self.number, self.problem = number, problem
+
+    def __str__(self) -> str:
+        return f"text {self.number}: {self.problem}"
+
+
 class EncoderModel:
     """`task` is optimum's name for the export. `max_length` replaces the tokenizer's limit, within the model's."""
 
@@ -94,5 +105,5 @@ def for_each_text(work: Callable[[str], T], texts: Iterable[str]) -> list[T]:
                 raise InputError(f"expected a string, not {type(text).__name__}")
             results.append(work(text))
         except InputError as error:
-            raise InputError(f"text {number}: {error}") from None
+            raise TextError(number, str(error)) from None
     return results

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from kinference.errors import InputError, UnsupportedError
 
@@ -14,6 +15,14 @@ def check_encodable(text: str) -> None:
         text.encode()
     except UnicodeEncodeError:
         raise InputError(f"the text {text[:40]!r} is not valid UTF-8") from None
+
+
+class Marks(NamedTuple):
+    """What a token's name holds beside its text."""
+
+    continuation: str  # before a piece within a word
+    word_end: str
+    byte_level: bool  # whether it has a character for each byte
 
 
 class Tokenizer:
@@ -34,7 +43,7 @@ class Tokenizer:
                 tokenizer.no_truncation()
         except Exception as error:  # the library raises plain Exception
             raise InputError(f"cannot read the tokenizer {file}: {error}") from None
-        self._tokenizer = tokenizer
+        self._file, self._tokenizer = file, tokenizer
 
     def encode(self, text: str, special_tokens: bool = True) -> list[int]:
         check_encodable(text)
@@ -48,6 +57,15 @@ class Tokenizer:
         whole, own = self.encode("a"), self.encode("a", special_tokens=False)
         starts = [start for start in range(len(whole)) if whole[start : start + len(own)] == own]
         return (whole[: starts[0]], whole[starts[0] + len(own) :]) if own and starts else (whole[:1], whole[1:])
+
+    def name_of(self, token: int) -> str:
+        return self._tokenizer.id_to_token(token) or ""
+
+    def marks(self) -> Marks:
+        settings = json.loads(self._file.read_bytes())
+        model, steps = settings["model"], json.dumps([settings.get("normalizer"), settings.get("pre_tokenizer")])
+        prefix, suffix = model.get("continuing_subword_prefix"), model.get("end_of_word_suffix")
+        return Marks(prefix or "", suffix or "", '"ByteLevel"' in steps)
 
     def decode(self, tokens: Sequence[int], skip_special: bool = True) -> str:
         try:
