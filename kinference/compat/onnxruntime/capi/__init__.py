@@ -1,0 +1,1 @@
+"""The modules from which libraries import onnxruntime's exceptions and classes."""
