@@ -40,7 +40,7 @@ class Kernels:
         def run(x: Array) -> Array:
             if x.shape[1] != len(weights):
                 raise ValueError(f"the last axis must have the weights' {len(weights)} elements")
-            y = x @ weights.astype(x.dtype, copy=False) + offsets.astype(x.dtype)
+            y = xp.matmul(x, weights.astype(x.dtype, copy=False)) + offsets.astype(x.dtype)
             return getattr(xp, then.lower())(y) if then else y
 
         return run

@@ -9,7 +9,7 @@ _ROUNDINGS = {"Floor", "Ceil", "Round"}
 
 # The specification leaves the last bits of these sums open, or the result has nothing to do with them.
 _BARRIERS = {"MatMul", "Gemm", "Linear", "Conv", "Attention", "Einsum", "Shape", "Size", "ArgMax", "ArgMin"}
-_BARRIERS |= {"MatMulNBits", "QAttention", "ConvTranspose", "Convolution"}
+_BARRIERS |= {"MatMulNBits", "QAttention", "ConvTranspose", "Convolution", "IntegerConvolution"}
 
 
 def exact_values(graph: Graph) -> set[Value]:
