@@ -10,12 +10,13 @@ from kinference.cli.info import info
 from kinference.cli.inspect import inspect
 from kinference.cli.profile import profile
 from kinference.cli.run import run
+from kinference.cli.serve import serve
 from kinference.cli.tag import tag
 from kinference.cli.translate import translate
 
 
 @click.group(
-    commands=[run, generate, translate, embed, tag, inspect, bench, profile, info],
+    commands=[run, generate, translate, embed, tag, serve, inspect, bench, profile, info],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(ki.__version__, message="kinference %(version)s")

@@ -76,11 +76,16 @@ class _Running:
 class Batch:
     """Runs up to `batch_size` requests at once, each with its own settings, in the order in which they came.
 
-    Any thread may add or cancel a request. `len` counts those that run or wait.
+    Any thread may add or cancel a request. `len` counts those that run or wait. In an `isolating` batch, a
+    failed step is repeated for each request alone. Those that fail again leave, and `result` raises their error.
     """
 
     def __init__(
-        self, shared: SharedDecoder, batch_size: int = DEFAULT_BATCH_SIZE, prefill_tokens: int = PREFILL_TOKENS
+        self,
+        shared: SharedDecoder,
+        batch_size: int = DEFAULT_BATCH_SIZE,
+        prefill_tokens: int = PREFILL_TOKENS,
+        isolating: bool = False,
     ) -> None:
         for name, value in (("batch_size", batch_size), ("prefill_tokens", prefill_tokens)):
             if not isinstance(value, Integral) or value < 1:
@@ -89,6 +94,7 @@ class Batch:
         self._decoder = shared.decoder
         self._batch_size = batch_size
         self._prefill_tokens = prefill_tokens
+        self._isolating = isolating
         self._waiting: deque[_Running] = deque()
         self._running: list[_Running] = []
         self._steps_waited = 0
@@ -116,8 +122,12 @@ class Batch:
             try:
                 left = self._retire()
                 left += self._admit()
-                if self._running:
-                    self._advance()
+                try:
+                    self._advance(self._running)
+                except Exception:
+                    if not self._isolating:
+                        raise
+                    self._advance_apart()
                 return left + self._retire()
             except BaseException:
                 for each in self._running:
@@ -151,28 +161,34 @@ class Batch:
                 left.append(request)
                 continue
             self._running.append(each)
+            request.started = True
             if each.reuse:
                 each.state, each.fed = self._shared.take(request.tokens)
                 request.reused_tokens = each.fed
                 if each.state is not None:
                     self._decoder.truncate(each.state, each.fed)
             budget -= len(request.tokens) - each.fed
-        if fresh := [each for each in self._running if each.state is None]:
-            for each, state in zip(fresh, self._decoder.begin([each.request.source for each in fresh])):
-                each.state = state
         return left
 
-    def _advance(self) -> None:
+    def _advance(self, running: list[_Running]) -> None:
+        if not running:
+            return
+        if fresh := [each for each in running if each.state is None]:
+            for each, state in zip(fresh, self._decoder.begin([each.request.source for each in fresh])):
+                each.state = state
         moves, searching = [], []
         budget, row = self._prefill_tokens, 0
-        for each in self._running:
+        for each in running:
             search = each.request.search
+            parents = search.parents
             if each.fed >= len(search.prompt):
                 tokens = [sequence[-1:] for sequence in search.sequences]
+            elif len(search.sequences[0]) > len(search.prompt):  # It lost its state in a step that failed.
+                tokens, parents = search.sequences, [0] * len(search.sequences)
             else:
                 tokens = [search.prompt[each.fed : each.fed + max(budget, 1)]]
                 budget -= len(tokens[0])
-            moves.append(Move(each.state, search.parents, tokens))
+            moves.append(Move(each.state, parents, tokens))
             each.fed += len(tokens[0])
             if each.fed >= len(search.prompt):
                 searching.append((search, row))
@@ -180,6 +196,19 @@ class Batch:
         logits = self._decoder.step(moves)
         for search, row in searching:
             search.advance(logits, row)
+
+    def _advance_apart(self) -> None:
+        """The states of a failed step are spoiled, but each search still knows its beams' tokens."""
+        for each in self._running:
+            if each.state is not None:
+                self._decoder.release(each.state)
+            each.state, each.fed, each.reuse = None, 0, False
+        for each in self._running:
+            try:
+                self._advance([] if each.request.finished else [each])
+            except Exception as error:
+                each.request.error = error
+                each.request.cancel()
 
     def _cancel_running(self) -> None:
         for each in self._running:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from kinference.errors import InputError
-from kinference.text.batch import DEFAULT_BATCH_SIZE, Batch, SharedDecoder
+from kinference.text.batch import DEFAULT_BATCH_SIZE, PREFILL_TOKENS, Batch, SharedDecoder
 from kinference.text.model import TextModel
 from kinference.text.prompts import Prompt, listed
 from kinference.text.request import Request, Result
@@ -85,9 +85,11 @@ class Generator:
         """A checked prompt with its settings, to be added to a batch."""
         return Request(self.model, prompt, self.settings(**settings))
 
-    def batch(self, batch_size: int = DEFAULT_BATCH_SIZE) -> Batch:
+    def batch(
+        self, batch_size: int = DEFAULT_BATCH_SIZE, prefill_tokens: int = PREFILL_TOKENS, isolating: bool = False
+    ) -> Batch:
         """An empty batch, for a caller that drives the steps itself."""
-        return Batch(self._shared, batch_size)
+        return Batch(self._shared, batch_size, prefill_tokens, isolating)
 
 
 def _results(batch: Batch, indices: dict[Request, int]) -> Iteration[tuple[int, Result], None, None]:

@@ -31,7 +31,7 @@ def choose_task(
     for name, value in {"source": source, "target": target, "prefix": prefix}.items():
         if value is not None and not isinstance(value, str):
             raise InputError(f"{name} must be a string, not {type(value).__name__}")
-    tasks = _named_tasks(config, tokenizer_config)
+    tasks = named_tasks(config, tokenizer_config)
     fitting = [task for task in tasks if _fits(source, task.source) and _fits(target, task.target)]
     if prefix is not None:
         if len(fitting) > 1:
@@ -52,7 +52,7 @@ def choose_task(
     )
 
 
-def _named_tasks(config: Mapping[str, Any], tokenizer_config: Mapping[str, Any]) -> list[Task]:
+def named_tasks(config: Mapping[str, Any], tokenizer_config: Mapping[str, Any]) -> list[Task]:
     tasks = []
     for name, parameters in (config.get("task_specific_params") or {}).items():
         if pair := _TASK_NAME.fullmatch(name):

@@ -42,7 +42,8 @@ class Request:
         self.settings = settings
         self.tokens = tokenized(model, prompt, settings)
         self.source = self.tokens if model.is_encoder_decoder else None
-        self.cancelled = False
+        self.started = self.cancelled = False
+        self.error: Exception | None = None  # why an isolating batch gave it up
         self.reused_tokens = 0
         start = [_start_token(model, settings)] if model.is_encoder_decoder else self.tokens
         max_length = _max_length(settings, len(start), model.max_positions)
@@ -69,6 +70,8 @@ class Request:
         self.cancelled = True
 
     def result(self) -> Result:
+        if self.error:
+            raise self.error
         if not self.finished:
             raise InputError("the request was cancelled" if self.cancelled else "the request has not finished")
         if not self.search.finished:

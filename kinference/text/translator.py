@@ -55,10 +55,23 @@ class Translator:
         vocabulary: Sequence[int] | None = None,
         shortlist: bool = False,
     ) -> None:
-        self.generator = Generator(folder, device, precision, threads, vocabulary, shortlist)
-        self.model = model = self.generator.model
-        if not model.is_encoder_decoder:
+        generator = Generator(folder, device, precision, threads, vocabulary, shortlist)
+        if not generator.model.is_encoder_decoder:
             raise ModelError(f"{folder}: translation needs an encoder-decoder model, and this one has no encoder")
+        self._use(generator, source, target, prefix)
+
+    @classmethod
+    def sharing(
+        cls, generator: Generator, source: str | None, target: str | None, prefix: str | None = None
+    ) -> Translator:
+        """A translator on an encoder-decoder that is already open, so that several pairs share its weights."""
+        translator = cls.__new__(cls)
+        translator._use(generator, source, target, prefix)
+        return translator
+
+    def _use(self, generator: Generator, source: str | None, target: str | None, prefix: str | None) -> None:
+        self.generator = generator
+        self.model = model = generator.model
         task = choose_task(model.config, model.tokenizer_config, source, target, prefix)
         self.source, self.target, self.prefix, self.settings = task
         limits = (model.max_positions, model.tokenizer_config.get("model_max_length"))
@@ -86,10 +99,11 @@ class Translator:
 
         All lines are checked before this returns. `progress` is called whenever any line is finished.
         """
-        batch, resolved = self.generator.batch(batch_size), self._settings(settings)
+        batch, resolved = self.generator.batch(batch_size), self.resolved(**settings)
         return self._in_order(self._sources(lines), batch, batch_size, resolved, progress or (lambda: None))
 
-    def _settings(self, given: dict[str, Any]) -> Settings:
+    def resolved(self, **given: Any) -> Settings:
+        """The pair's settings, overridden by these and checked."""
         replaced = _LENGTH_SETTINGS if any(given.get(name) is not None for name in _LENGTH_SETTINGS) else ()
         kept = {name: value for name, value in self.settings.items() if name not in replaced}
         return self.generator.settings(**(kept | given))
@@ -100,12 +114,13 @@ class Translator:
         sources = []
         for number, line in enumerate(lines, 1):
             try:
-                sources.append(self._parts(line))
+                sources.append(self.parts(line))
             except InputError as error:
                 raise InputError(f"line {number}: {error}") from None
         return sources
 
-    def _parts(self, line: str) -> list[list[int]]:
+    def parts(self, line: str) -> list[list[int]]:
+        """The tokens of each piece that a line is translated in."""
         if not isinstance(line, str):
             raise InputError(f"expected a string, not {type(line).__name__}")
         if not (line := line.strip()):
@@ -151,7 +166,7 @@ class Translator:
                     if not rest:
                         progress()
                 while started and not any(request in unfinished for request in started[0]):
-                    yield _joined([request.result() for request in started.popleft()])
+                    yield joined([request.result() for request in started.popleft()])
 
 
 def sentences(line: str) -> list[str]:
@@ -161,7 +176,7 @@ def sentences(line: str) -> list[str]:
     return [piece for piece in pieces if piece]
 
 
-def _joined(results: list[Result]) -> Translation:
+def joined(results: list[Result]) -> Translation:
     text = " ".join(piece for result in results for piece in result.text.strip().splitlines())
     tokens = [token for result in results for token in result.tokens]
     return Translation(text, tokens, any(result.finish_reason == "length" for result in results), len(results))

@@ -1,0 +1,1 @@
+"""The HTTP service. Only `options` can be imported without the `serve` extra."""
