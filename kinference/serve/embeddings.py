@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from base64 import b64encode
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,8 @@ async def embeddings(exchange: Exchange) -> None:
         ]
 
     sequences = await exchange.tokenize(tokenize, len(texts))
-    vectors = await exchange.run(sequences)
+    with nullcontext() if embedder.vocabulary_size else blaming("input"):  # Only the model can then check the ids.
+        vectors = await exchange.run(sequences)
     exchange.tokens["prompt"] = count = sum(min(len(each), embedder.max_length or len(each)) for each in sequences)
 
     def answer() -> bytes:

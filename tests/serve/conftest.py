@@ -24,7 +24,7 @@ def sentence_folder(folder, model):
         "config.json": {"architectures": ["BertModel"]},
         "modules.json": [{"path": path, "type": f"sentence_transformers.models.{kind}"} for path, kind in modules],
         "sentence_bert_config.json": {"max_seq_length": 24},
-        "1_Pooling/config.json": {"pooling_mode_mean_tokens": True},
+        "1_Pooling/config.json": {"word_embedding_dimension": 32, "pooling_mode_mean_tokens": True},
     }
     for name, content in files.items():
         (folder / name).write_text(json.dumps(content))

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from contextlib import contextmanager
+from unittest.mock import Mock
 
 import pytest
 from onnx import TensorProto, helper
@@ -13,7 +14,10 @@ from serve.conftest import saved
 from serve.servers import TEXT, Client, answer_on, wait_until
 
 from kinference.cli import main
+from kinference.errors import InputError
+from kinference.serve.access import listen
 from kinference.serve.catalog import named_sources
+from kinference.serve.options import Network
 
 
 @contextmanager
@@ -35,7 +39,6 @@ def test_names():
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        (["--host", "0.0.0.0"], "--allow-unauthenticated"),
         (["--api-key", ""], "not empty"),
         ([TEXT / "gpt2"], "two models have the name 'gpt2'"),
         (["missing.onnx"], "missing.onnx"),
@@ -45,6 +48,16 @@ def test_names():
 def test_it_says_why_it_does_not_start(capsys, arguments, complaint):
     assert main(["serve", "--port=0", *map(str, arguments), str(TEXT / "gpt2")]) == 1
     assert complaint in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "192.0.2.1"])
+def test_listening_beyond_loopback_takes_a_key_or_a_flag(monkeypatch, host):
+    monkeypatch.setattr(socket, "socket", fake := Mock())
+    with pytest.raises(InputError, match="--allow-unauthenticated"):
+        listen(Network(host))
+    fake.assert_not_called()
+    listen(Network(host, api_key="key")), listen(Network(host, allow_unauthenticated=True))
+    assert [call.args[0][0] for call in fake().bind.call_args_list] == [host, host]
 
 
 def test_a_port_in_use_is_reported_before_a_model_loads(capsys):

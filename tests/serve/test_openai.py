@@ -9,6 +9,8 @@ from serve.servers import TEXT
 
 from kinference.text import Embedder, Generator
 
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # as the client calls /v1/completions
+
 PROMPT = "the cat sat on"
 MESSAGES = [{"role": "system", "content": "be brief"}, {"role": "user", "content": "the cat"}]
 LLAMA = "org/llama"

@@ -109,12 +109,12 @@ def test_a_fault_in_a_step_stays_with_its_request(server, monkeypatch, caplog, n
     calls = completions(name)
     wanted = [texts(server.call(*call)) for call in calls]
     decoder = server.model(name).generator.model.decoder
-    step, steps = decoder.step, []
+    step, steps, error = decoder.step, [], ExecutionError("no logits for the secret text")
 
     def failing(moves):
         steps.append(logits := step(moves))
         if len(steps) > 3 and any(len(move.parents) == 6 for move in moves):
-            raise ExecutionError("no logits for the secret text")
+            raise error
         return logits
 
     monkeypatch.setattr(decoder, "step", failing)

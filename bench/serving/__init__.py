@@ -1,0 +1,1 @@
+"""Load tests of `kinference serve` on loopback."""
