@@ -65,6 +65,13 @@ def test_a_classifiers_maps_are_named_and_returned_alike():
     assert own == real
 
 
+def test_an_axis_named_with_a_question_mark_keeps_that_name():
+    model = parse("g (float[n, m] x) => (float[n, m] y) { y = Relu (x) }")
+    for declared in (model.graph.input[0], model.graph.output[0]):
+        declared.type.tensor_type.shape.dim[1].dim_param = "?"
+    assert_same_signature(model)
+
+
 def test_what_an_output_leaves_undeclared_is_inferred():
     model = parse("g (float[n, 4] x) => (float[n, free] y, float[] z) { y = Relu (x)\n z = ReduceSum (x) }")
     model.graph.output[1].ClearField("type")

@@ -20,6 +20,7 @@ from kinference.compat.onnxruntime.signature import (
     node_arg,
     with_inferred,
     with_sizes,
+    with_written_names,
 )
 from kinference.compat.onnxruntime.values import OrtValue, unwrapped
 from kinference.engine import engine_for
@@ -151,7 +152,10 @@ class InferenceSession:
         return self._described(self.model._file.overridable)
 
     def _described(self, infos: Iterable[ValueInfo]) -> list[NodeArg]:
-        return [node_arg(with_sizes(info, self._sess_options._sizes)) for info in infos]
+        graph = self.model._file._skeleton.graph
+        declarations = {each.name: each for each in (*graph.output, *graph.input)}
+        named = (with_written_names(info, declarations[info.name]) for info in infos)
+        return [node_arg(with_sizes(info, self._sess_options._sizes)) for info in named]
 
     def get_modelmeta(self) -> ModelMetadata:
         return metadata_of(self.model._file._skeleton)

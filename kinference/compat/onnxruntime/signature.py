@@ -50,6 +50,16 @@ def node_arg(info: ValueInfo) -> NodeArg:
     return NodeArg(info.name, f"optional({kind})" if info.optional else kind, shape)
 
 
+def with_written_names(info: ValueInfo, declaration: Message) -> ValueInfo:
+    """The loader takes the name "?" for no name, and onnxruntime reports it."""
+    written = declaration.type.tensor_type.shape.dim
+    if info.shape is None or len(written) != len(info.shape):
+        return info
+    return replace(
+        info, shape=tuple("?" if d is None and w.dim_param == "?" else d for d, w in zip(info.shape, written))
+    )
+
+
 def with_sizes(info: ValueInfo, sizes: dict[str, int]) -> ValueInfo:
     if info.shape is None:
         return info
