@@ -1,4 +1,4 @@
-"""`python -m bench.text`: translation and completion, beside CTranslate2 and optimum with onnxruntime."""
+"""`python -m bench.text`: translation, completion, embedding and tagging, beside other engines."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +9,7 @@ import kinference as ki
 from bench.engines import OURS
 from bench.machine import describe_machine
 from bench.options import names_option, results_option
-from bench.text import completion, translation
+from bench.text import completion, encoding, translation
 from bench.text.contest import Settings
 from bench.text.engines import CTRANSLATE2, ENGINES
 from bench.text.memory import memory
@@ -25,7 +25,7 @@ PARTS: dict[str, Callable[[Settings, Sheet], None]] = {
     for part in (
         translation.single, translation.batches, translation.vocabulary, translation.beams, stages,
         completion.smollm2, completion.gpt2, completion.distilgpt2, completion.latency, completion.typing,
-        memory, shapes,
+        memory, shapes, encoding.embedding, encoding.tagging,
     )
 }  # fmt: skip
 _FILE, _COUNT = click.Path(exists=True, dir_okay=False, path_type=Path), click.IntRange(min=1)
@@ -39,13 +39,18 @@ def sizes(text: str) -> list[int]:
 @click.argument("parts", type=click.Choice(list(PARTS)), metavar="PART...", nargs=-1, required=True)
 @click.option("--sentences", type=_FILE, required=True, help="English news sentences, one a line.")
 @click.option("--references", type=_FILE, help="Their German translations.")
-@click.option("--every", type=_COUNT, default=10, show_default=True, help="Translate every Nth sentence.")
+@click.option("--every", type=_COUNT, default=10, show_default=True, help="Translate or tag every Nth sentence.")
 @names_option("--engines", ENGINES, [OURS, CTRANSLATE2], "optimum runs only when named.")
 @names_option("--precisions", ki.PRECISIONS, ["float32"])
 @click.option("--threads", type=_COUNT, help="Default: as `kinference info` shows.")
-@click.option("--rounds", type=_COUNT, help="Prompts in the parts that generate. Default: each part's own.")
+@click.option("--rounds", type=_COUNT, help="Prompts to continue, or passes to embed. Default: each part's own.")
 @click.option("--beams", type=sizes, metavar="N[,N...]", default="1,2,3,4,5,10,15", show_default=True)
 @click.option("--batch-sizes", type=sizes, metavar="N[,N...]", default="1,32", show_default=True)
+@click.option(
+    "--peers",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A virtual environment with fastembed and sentence-transformers, for embedding and tagging.",
+)
 @click.option("--label", help="Added to the result files' names, to keep a run beside another of the same part.")
 @results_option
 def main(
@@ -59,6 +64,7 @@ def main(
     rounds: int | None,
     beams: list[int],
     batch_sizes: list[int],
+    peers: Path | None,
     label: str | None,
     folder: Path,
 ) -> None:
@@ -70,7 +76,9 @@ def main(
     prepare_environment()
     folder.mkdir(parents=True, exist_ok=True)
     threads = threads or default_threads().value
-    settings = Settings(sentences, references, every, engines, precisions, threads, rounds, beams, batch_sizes)
+    settings = Settings(
+        sentences, references, every, engines, precisions, threads, rounds, beams, batch_sizes, peers
+    )
     machine = describe_machine([OURS, CTRANSLATE2, "sacrebleu"])
     click.echo(table([*machine.items(), ("threads", str(threads))]))
     for part in parts:

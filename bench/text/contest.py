@@ -12,7 +12,8 @@ from tqdm import tqdm
 
 from bench.engines import OURS
 from bench.first_result import peak_bytes
-from bench.text.engines import CTRANSLATE2, OPTIMUM, TRANSLATOR, Engine, Entrant, Job, Translate, open_engine
+from bench.text.encoder_engines import EMBEDDER, TAGGER, open_encoder
+from bench.text.engines import CTRANSLATE2, OPTIMUM, TRANSLATOR, Engine, Entrant, Generate, Job, open_engine
 from bench.worker import Worker
 from kinference.cli.timing import take_turns
 
@@ -28,6 +29,7 @@ class Settings:
     rounds: int | None
     beams: Sequence[int]
     batch_sizes: Sequence[int]
+    peers: Path | None  # an environment with the peers of the parts that embed and tag
 
     def ours(self, model: str = TRANSLATOR) -> list[Entrant]:
         return [Entrant(OURS, precision, model) for precision in self.precisions]
@@ -39,6 +41,8 @@ class Settings:
         return [entrant for entrant in [*self.ours(model), *peers] if entrant.engine in self.engines]
 
     def worker(self, entrant: Entrant) -> Worker:
+        if entrant.model in (EMBEDDER, TAGGER):
+            return Worker(partial(open_encoder, entrant, self.threads, self.peers))
         return Worker(partial(open_engine, entrant, self.threads))
 
 
@@ -86,4 +90,4 @@ def contest(entrants: Sequence[Entrant], jobs: Sequence[Job], settings: Settings
 
 
 def _warm_up(job: Job) -> Job:
-    return job._replace(lines=job.lines[:2]) if isinstance(job, Translate) else job._replace(tokens=4)
+    return job._replace(tokens=4) if isinstance(job, Generate) else job._replace(lines=job.lines[:2])

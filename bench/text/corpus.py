@@ -18,7 +18,7 @@ class Corpus:
     def __init__(self, settings: Settings) -> None:
         if settings.references is None:
             raise click.UsageError("this part needs --references")
-        sources, references = _lines(settings.sentences), _lines(settings.references)
+        sources, references = lines_of(settings.sentences), lines_of(settings.references)
         if len(sources) != len(references):
             raise click.UsageError(f"{len(sources)} sentences have {len(references)} references")
         self._pieces, self._threads = tokenizer(TRANSLATOR), settings.threads
@@ -54,5 +54,5 @@ class Corpus:
         return sorted({token for line in self._others for token in self._pieces.encode(line)})
 
 
-def _lines(file: Path) -> list[str]:
+def lines_of(file: Path) -> list[str]:
     return file.read_text("utf-8-sig").removesuffix("\n").split("\n")

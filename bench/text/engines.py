@@ -53,7 +53,13 @@ class Generate(NamedTuple):
     reuse: bool = False
 
 
-Job = Translate | Generate
+class Encode(NamedTuple):
+    """Embed or tag these, by the model."""
+
+    lines: Sequence[str]
+
+
+Job = Translate | Generate | Encode
 Engine = Callable[[Any], list[Any]]
 
 
@@ -151,10 +157,14 @@ def _ctranslate2_generator(entrant: Entrant, threads: int) -> Engine:
     return generate
 
 
+def import_from(python: Path) -> None:
+    """From here on this process prefers the packages of that interpreter's environment."""
+    query = [str(python), "-I", "-c", "import json, sys; print(json.dumps(sys.path))"]
+    sys.path[:0] = [path for path in json.loads(subprocess.check_output(query)) if path not in sys.path]
+
+
 def _optimum(kind: str, folder: Path, threads: int) -> Any:
-    """From here on this process imports from the exporters' environment, where torch is."""
-    query = [str(exporter_python()), "-c", "import sysconfig; print(sysconfig.get_path('purelib'))"]
-    sys.path.insert(0, subprocess.check_output(query, text=True).strip())
+    import_from(exporter_python())  # where torch is
     options = onnxruntime_options(threads)
     import optimum.onnxruntime
     import torch

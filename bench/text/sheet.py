@@ -19,6 +19,8 @@ _FORMATS = {
     "ratio": "{:.2f}x".format,
     "share": "{:.1%}".format,
     "same": "{:.1%}".format,
+    "cosine": "{:.7f}".format,
+    "gap": "{:.1e}".format,
     "bytes": lambda size: f"{size / 1e6:.0f} MB",
 }  # by the first word of a column's name
 

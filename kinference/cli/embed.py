@@ -62,14 +62,18 @@ def embed(
     embedder = Embedder(folder, pooling or None, device, precision, threads, normalize, max_length)
     as_array, limit = output.suffix.lower() == ".npy", embedder.max_length
 
+    if truncate is False and limit:  # before anything is written
+        for number, line in enumerate(lines, 1):
+            if (count := len(embedder.tokenize([line], prompt, prompt_name)[0])) > limit:
+                raise InputError(f"line {number}: it has {count} tokens, and the limit is {limit}")
+
     def work(part: list[str], before: int, progress: Callable[[], object]) -> bytes:
         sequences = embedder.tokenize(part, prompt, prompt_name)
         for number, tokens in enumerate(sequences, before + 1):
             if truncate is None and limit and len(tokens) > limit:
                 warning = f"line {number} was cut from {len(tokens)} to {limit} tokens; see --truncate"
                 tqdm.write(f"kinference: warning: {warning}", sys.stderr)
-        cuts = truncate is not False
-        vectors = embedder.embed_tokens(sequences, prompt, prompt_name, cuts, batch_tokens, progress)
+        vectors = embedder.embed_tokens(sequences, prompt, prompt_name, True, batch_tokens, progress)
         return vectors.tobytes() if as_array else _json_lines(vectors)
 
     write_results(lines, work, output, _array_header((len(lines), embedder.dimension)) if as_array else b"")

@@ -22,7 +22,7 @@ _RUNS = re.compile(rf"[\S{_CONTROL_SPACES}]+|\s+")
 _IDEOGRAPHS = re.compile("[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002fa1f]")
 _BYTE_LEVEL_SPACES = "\u0120\u010a\u0109\u010d"  # how it writes a space, LF, a tab and CR
 _MOST_REMEMBERED, _LONGEST_REMEMBERED = 1 << 14, 40
-_MOST_JOINED = 32  # pieces that are tried together, before all the rest counts as one
+_LONGEST_JOINED = 256  # characters that are tried together, before all the rest counts as one
 _MOST_UNDONE = 6  # pieces before a mismatch that may be part of it
 
 
@@ -80,20 +80,23 @@ class WordFinder:
 
         A piece that is spelled otherwise in its context, such as part of a special token, joins its neighbours.
         """
-        found, failures = [(0, 0)], 0
+        found = [(0, 0)]
         for cut in cuts[1:]:
+            least, latest = len(whole) if cut == len(text) else found[-1][1], found[-1][0]
             for kept in range(len(found), max(len(found) - _MOST_UNDONE, 0), -1):
                 start, place = found[kept - 1]
+                if kept < len(found) and cut - start > _LONGEST_JOINED:
+                    continue
                 spelling = self._spelling(text[start:cut])
-                least = len(whole) if cut == len(text) else found[-1][1]
                 if whole.startswith(spelling, place) and place + len(spelling) >= least:
-                    found[kept:], failures = [(cut, place + len(spelling))], 0
+                    found[kept:] = [(cut, place + len(spelling))]
                     break
             else:
-                failures += 1
-                if failures == _MOST_JOINED:
+                if cut - latest > _LONGEST_JOINED:
                     break
-        return found if found[-1][0] == len(text) else [*found, (len(text), len(whole))]
+        if found[-1][0] < len(text):  # the rest, with the piece before if that took all the spelling
+            found[max(bisect_left([place for _, place in found], len(whole)), 1) :] = [(len(text), len(whole))]
+        return found
 
     def _trimmed(self, text: str, start: int, end: int) -> tuple[int, int]:
         while start < end and self._is_blank(text[start]):
