@@ -1,4 +1,4 @@
-"""Servers in processes of their own, and an HTTP client that takes little of the cores that it shares with them."""
+"""Servers in processes of their own, and an HTTP client that takes little of the cores that they share."""
 
 import asyncio
 import json

@@ -6,6 +6,7 @@ import asyncio
 import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, TypeVar
@@ -26,6 +27,7 @@ T = TypeVar("T")
 JSON = "application/json"
 CLIENT_LEFT = 499  # nginx's status for it. It appears only in the metrics
 _LIGHT_BYTES = 16 << 10  # Up to here, a change of threads would cost more than it spares the event loop.
+_FAREWELL_SECONDS = 1
 _RETRY = {"retry-after": "1"}
 _HEADERS_BY_STATUS = {401: {"www-authenticate": "Bearer"}, 408: {"connection": "close"}, 429: _RETRY, 503: _RETRY}
 
@@ -78,7 +80,9 @@ class Endpoint:
             await self._handler(exchange)
         except asyncio.CancelledError:
             if exchange.status != CLIENT_LEFT:
-                await exchange.refuse(Refusal("the server shut down before it had an answer", status=503))
+                with suppress(TimeoutError, asyncio.CancelledError):
+                    async with asyncio.timeout(_FAREWELL_SECONDS):
+                        await exchange.refuse(Refusal("the server shut down before it had an answer", status=503))
         except Exception as error:
             await exchange.refuse(refusal_for(error))
             error.__traceback__ = None  # Its frames hold the request, in a cycle.
@@ -230,7 +234,7 @@ class Exchange:
         if self._streaming:
             self.status = refusal.status
             await self.send_event(body, last=True)
-        else:
+        elif not self.status:
             await self.send(body, JSON, refusal.status, _HEADERS_BY_STATUS.get(refusal.status))
 
     def _timed_stages(self) -> dict[str, float]:
