@@ -20,7 +20,7 @@ from kinference.text.tokenizer import Tokenizer
 T = TypeVar("T")
 
 _NO_LIMIT = 10**9  # tokenizer_config.json says 1e30 for none
-_CPU_BATCH_TOKENS, _GPU_BATCH_TOKENS = 1024, 16384
+_CPU_BATCH_TOKENS, _GPU_BATCH_TOKENS = 256, 16384  # on a CPU, a layer's rows then stay in L2
 # These count their positions from after the padding token's id, which is 1.
 _TWO_UNUSED_POSITIONS = {"roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "mpnet", "longformer"}
 
@@ -78,8 +78,10 @@ class EncoderModel:
         """Each sequence's place and its [tokens, width], in any order."""
         default = _GPU_BATCH_TOKENS if isinstance(self.engine, CUDAEngine) else _CPU_BATCH_TOKENS
         lengths = [len(sequence) for sequence in sequences]
-        for batch in self.encoder.batches(lengths, checked_count("batch_tokens", batch_tokens) or default):
-            rows, start = self.encoder.run([sequences[place] for place in batch]), 0
+        batches = list(self.encoder.batches(lengths, checked_count("batch_tokens", batch_tokens) or default))
+        results = self.encoder.run_all([[sequences[place] for place in batch] for batch in batches])
+        for batch, rows in zip(batches, results, strict=True):
+            start = 0
             for place in batch:
                 yield place, rows[start : start + lengths[place]]
                 start += lengths[place]

@@ -4,21 +4,29 @@ from __future__ import annotations
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from copy import copy
 from itertools import groupby
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kinference.engine import InferenceEngine
+from kinference.engine import CPUEngine, InferenceEngine
 from kinference.errors import ModelError, UnsupportedError
-from kinference.loading import ModelFile, read_model
+from kinference.loading import read_model
 from kinference.text import signature
 from kinference.text.device import StepDevice
 from kinference.text.opening import step_device
 
+if TYPE_CHECKING:
+    from kinference.text.step_graph import StepGraph
+
 Tokens = Sequence[int]
 
+_BATCHES_A_THREAD = 4  # with fewer, some threads would be idle for long at the end
 _BY_WHOLE_TENSOR = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
 
 
@@ -37,31 +45,36 @@ class Encoder(ABC):
     def batches(self, lengths: Sequence[int], most_tokens: int) -> Iterator[list[int]]:
         """Which sequences run together, by their places. The longest come first."""
 
+    def run_all(self, batches: Sequence[Sequence[Tokens]]) -> Iterator[np.ndarray]:
+        """What `run` gives for each, in order."""
+        return map(self.run, batches)
+
 
 def open_encoder(engine: InferenceEngine, source: str | Path) -> Encoder:
     device = step_device(engine)
     if device is None:
         return _Exported(engine, source, "this device has no ragged attention")
-    from kinference.text.step_graph import DoesNotQualifyError
+    from kinference.text.step_graph import DoesNotQualifyError, derive
 
     try:
         with read_model(source) as file, device.in_use():
-            return _Packed(device, file)
+            step, output = derive(file), file.outputs[0].name
+            if step.source is not None:
+                raise DoesNotQualifyError("it reads another encoder's output")
+            if isinstance(engine, CPUEngine):
+                return _PackedOnCPU(device, step, output, engine.thread_count)
+            return _Packed(device, step, output)
     except DoesNotQualifyError as error:
         reason = str(error)
     return _Exported(engine, source, reason)
 
 
 class _Packed(Encoder):
-    def __init__(self, device: StepDevice, file: ModelFile) -> None:
+    def __init__(self, device: StepDevice, step: StepGraph, output: str) -> None:
         from kinference.text.binding import BoundStep
         from kinference.text.packed import PackedEncoder
-        from kinference.text.step_graph import DoesNotQualifyError, derive
 
-        step = derive(file)
-        if step.source is not None:
-            raise DoesNotQualifyError("it reads another encoder's output")
-        self.output, self._device = file.outputs[0].name, device
+        self.output, self._device = output, device
         self._encoder = PackedEncoder(BoundStep(step, device), device)
         self._growing = threading.Lock()
 
@@ -77,6 +90,32 @@ class _Packed(Encoder):
 
     def batches(self, lengths: Sequence[int], most_tokens: int) -> Iterator[list[int]]:
         return _filled(_longest_first(lengths), lengths, most_tokens)
+
+
+class _PackedOnCPU(_Packed):
+    """Of many batches, each thread takes whole ones: its rows stay in its own cache, and it waits for no other."""
+
+    def __init__(self, device: Any, step: StepGraph, output: str, thread_count: Callable[[], int]) -> None:
+        super().__init__(device, step, output)
+        factory = copy(device.factory)  # on the same weights
+        factory.threads = 1
+        self._on_one_thread, self._thread_count = _Packed(type(device)(factory), step, output), thread_count
+
+    def run_all(self, batches: Sequence[Sequence[Tokens]]) -> Iterator[np.ndarray]:
+        threads = self._thread_count()
+        if threads == 1 or len(batches) < _BATCHES_A_THREAD * threads:
+            yield from super().run_all(batches)
+            return
+        pool, started = ThreadPoolExecutor(threads), deque[Future[np.ndarray]]()
+        try:
+            for batch in batches:
+                started.append(pool.submit(self._on_one_thread.run, batch))
+                if len(started) > _BATCHES_A_THREAD * threads:
+                    yield started.popleft().result()
+            while started:
+                yield started.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 class _Exported(Encoder):

@@ -1,6 +1,7 @@
 import json
 import pickle
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -173,6 +174,19 @@ def test_a_pickle_keeps_the_arguments(folder, monkeypatch):
     copy = pickle.loads(data)
     assert (copy.threads, copy.max_length, copy.dimension) == (1, 40, 64)
     assert np.array_equal(copy.embed(TEXTS), original.embed(TEXTS))
+
+
+@pytest.mark.parametrize("precision", ki.PRECISIONS)
+def test_threads_take_whole_batches_and_change_no_bit(folder, precision):
+    sequences = random_sequences(np.random.default_rng(0), 200)
+    one, two = (Embedder(folder, precision=precision, threads=threads) for threads in (1, 2))
+    before, counts = threading.active_count(), set()
+    vectors = two.embed_tokens(sequences, progress=lambda: counts.add(threading.active_count()))
+    assert np.array_equal(vectors, one.embed_tokens(sequences))
+    assert (max(counts) > before) == (two.threads > 1) and threading.active_count() == before
+    with pytest.raises(ZeroDivisionError):
+        two.embed_tokens(sequences, progress=lambda: 1 / 0)
+    assert threading.active_count() == before
 
 
 def test_threads_share_one(tmp_path):
