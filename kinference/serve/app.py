@@ -15,11 +15,13 @@ from kinference.serve.exchange import Endpoint, Exchange, Service
 from kinference.serve.refusal import Refusal
 
 _METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
+# Newer versions would hand paths and queries to OpenTelemetry, and look for it in every request.
+_NO_TELEMETRY: Any = dict.fromkeys(["tracing", "metrics", "logs", "auto_configure"], False)
 
 
 def create_app(service: Service, allowed_origins: tuple[str, ...]) -> FastAPI:
     """Handlers read their own bodies, since FastAPI would read one of any size, for any time."""
-    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    app = FastAPI(openapi_url=None, redirect_slashes=False, telemetry=_NO_TELEMETRY)
 
     def route(method: str, paths: list[str], handler: Any, **options: bool) -> None:
         endpoint: Any = Endpoint(service, handler.__name__, handler, **options)

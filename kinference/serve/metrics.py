@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import cache, partial
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -20,26 +21,26 @@ class Metrics:
         ProcessCollector(registry=registry)
         registry.register(_Queues(catalog))
         labels = ["model", "endpoint"]
-        self._requests = Counter("kinference_requests", "Requests ended.", [*labels, "status"], registry=registry)
-        self._tokens = Counter("kinference_tokens", "Tokens of answers.", ["model", "kind"], registry=registry)
-        self._whole = Histogram(
-            "kinference_request_seconds", "Time to answer.", labels, buckets=_SECONDS, registry=registry
-        )
-        self._stages = Histogram(
-            "kinference_stage_seconds", "Time by stage.", [*labels, "stage"], buckets=_SECONDS, registry=registry
-        )
+        requests = Counter("kinference_requests", "Requests ended.", [*labels, "status"], registry=registry)
+        tokens = Counter("kinference_tokens", "Tokens of answered requests.", ["model", "kind"], registry=registry)
+        histogram = partial(Histogram, buckets=_SECONDS, registry=registry)
+        whole = histogram("kinference_request_seconds", "Time to answer.", labels)
+        stages = histogram("kinference_stage_seconds", "Time by stage.", [*labels, "stage"])
+        # Looking up a series takes longer than counting in it.
+        self._requests, self._tokens = cache(requests.labels), cache(tokens.labels)
+        self._whole, self._stages = cache(whole.labels), cache(stages.labels)
 
     def count_request(self, model: str, endpoint: str, status: int) -> None:
-        self._requests.labels(model, endpoint, status).inc()
+        self._requests(model, endpoint, status).inc()
 
     def count_time(self, model: str, endpoint: str, seconds: float, stages: Mapping[str, float]) -> None:
-        self._whole.labels(model, endpoint).observe(seconds)
+        self._whole(model, endpoint).observe(seconds)
         for stage, spent in stages.items():
-            self._stages.labels(model, endpoint, stage).observe(spent)
+            self._stages(model, endpoint, stage).observe(spent)
 
     def count_tokens(self, model: str, tokens: Mapping[str, int]) -> None:
         for kind, count in tokens.items():
-            self._tokens.labels(model, kind).inc(count)
+            self._tokens(model, kind).inc(count)
 
     def text(self) -> bytes:
         return generate_latest(self._registry)
