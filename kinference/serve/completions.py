@@ -205,6 +205,7 @@ def _read_settings(
         "top_p": fields.get("top_p", number(0, 1)),
         "top_k": fields.get("top_k", whole(0, 2**31)),
         "num_beams": fields.get("num_beams", whole(1, limits.max_beams)),
+        "context_tokens": fields.get("context_tokens", whole(1, limits.max_prompt_tokens)),
         "min_new_tokens": fields.get("min_tokens", whole(0, max_tokens)),
         "repetition_penalty": fields.get("repetition_penalty", number(0.01, 100)),
         "length_penalty": fields.get("length_penalty", number(-20, 20)),

@@ -22,6 +22,7 @@ class Connection(HttpToolsProtocol):
         self._timeout = timeout + _GRACE_SECONDS
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._bytes_without_progress = 0
+        self._awaits_more = True
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -33,9 +34,11 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: Any) -> None:
-        self._start_timer("read")
+        self._awaits_more = True
         self._bytes_without_progress += len(data)
         super().data_received(data)
+        if self._awaits_more:
+            self._start_timer("read")
         if self._bytes_without_progress > MOST_HEADER_BYTES and not self.transport.is_closing():
             self.send_400_response("The headers are too large.")
 
@@ -50,11 +53,12 @@ class Connection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         if not self.cycle.response_complete:  # After an early answer, nothing else ends an idle connection.
             self._stop_timer("read")
+            self._awaits_more = False
         super().on_message_complete()
 
     def on_message_begin(self) -> None:
         self._stop_timer("read")
-        self._start_timer("read")
+        self._awaits_more = True
         super().on_message_begin()
 
     def pause_writing(self) -> None:

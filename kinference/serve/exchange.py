@@ -110,9 +110,7 @@ class Exchange:
         self._watcher: asyncio.Task[None] | None = None
 
     async def body(self, most: int) -> bytes:
-        too_large = Refusal(f"is larger than the limit of {most} bytes", "body", 413)
-        if int(self.headers.get("content-length", 0)) > most:
-            raise too_large
+        _check_size(int(self.headers.get("content-length", 0)), most)
         chunks, more = [], True
         try:
             async with asyncio.timeout(self.limits.client_timeout):
@@ -124,16 +122,14 @@ class Exchange:
                     chunks.append(message.get("body", b""))
                     more = message.get("more_body", False)
                     self._hold(len(chunks[-1]))
-                    if self._bytes > most:
-                        raise too_large
+                    _check_size(self._bytes, most)
         except TimeoutError:
             raise Refusal(f"did not arrive in {self.limits.client_timeout:g} seconds", "body", 408) from None
         self._watcher = asyncio.create_task(self._watch(asyncio.current_task()))
         body, encoding = b"".join(chunks), self.headers.get("content-encoding", "identity").lower()
         if encoding != "identity":
             body = await self.compute(lambda: _inflated(body, encoding, most + 1), most)
-            if len(body) > most:
-                raise too_large
+            _check_size(len(body), most)
             self._hold(max(0, len(body) - self._bytes))
         return body
 
@@ -266,6 +262,11 @@ async def _next_piece(job: Job) -> Piece | None:
     if isinstance(event, Exception):
         raise event
     return event
+
+
+def _check_size(size: int, most: int) -> None:
+    if size > most:
+        raise Refusal(f"is larger than the limit of {most} bytes", "body", 413)
 
 
 def _inflated(body: bytes, encoding: str, most: int) -> bytes:

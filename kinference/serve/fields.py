@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
 
-from kinference.serve.refusal import Refusal
+from kinference.serve.refusal import TOO_LONG, Refusal
 
 _MOST_SHOWN = 60
 
@@ -17,14 +18,17 @@ class Kind(NamedTuple):
     fits: Callable[[Any], bool]
 
 
+@lru_cache(maxsize=64)
 def whole(least: int, most: int) -> Kind:
     return Kind(f"a whole number from {least} to {most}", lambda x: type(x) is int and least <= x <= most)
 
 
+@lru_cache(maxsize=64)
 def number(least: float, most: float) -> Kind:
     return Kind(f"a number from {least} to {most}", lambda x: type(x) in (int, float) and least <= x <= most)
 
 
+@lru_cache(maxsize=64)
 def one_of(*choices: str) -> Kind:
     return Kind(" or ".join(f'"{choice}"' for choice in choices), lambda x: x in choices)
 
@@ -118,4 +122,4 @@ def check_count(texts: int, most: int, field: str) -> None:
 def check_length(tokens: int, most: int, field: str, advice: str = "") -> None:
     if tokens > most:
         message = f"has {tokens} tokens, and the limit is {most}{advice}"
-        raise Refusal(message, field, code="context_length_exceeded")
+        raise Refusal(message, field, code=TOO_LONG)

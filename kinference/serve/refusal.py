@@ -8,6 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from kinference.errors import InputError, KInferenceError, UnsupportedError
+from kinference.text.prompts import PromptTooLongError
+
+TOO_LONG = "context_length_exceeded"  # OpenAI's code, on which clients shorten a conversation
 
 log = logging.getLogger("kinference.serve")
 
@@ -27,7 +30,9 @@ def blaming(field: str | None) -> Iterator[None]:
     try:
         yield
     except KInferenceError as error:
-        raise Refusal(str(error), field) from None
+        raise Refusal(
+            str(error), field, code=TOO_LONG if isinstance(error, PromptTooLongError) else None
+        ) from None
 
 
 def refusal_for(error: Exception) -> Refusal:

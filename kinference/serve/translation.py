@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from email import policy
 from email.parser import BytesParser
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 from urllib.parse import parse_qsl
@@ -39,8 +40,10 @@ async def translate(exchange: Exchange) -> None:
     served, translator = _choose(exchange.service.catalog, fields.get("model", STRING), source, target)
     fields.get("format", one_of("text"))
     alternatives = fields.get("alternatives", whole(0, limits.max_beams - 1), 0)
-    settings = _read_settings(fields, translator, limits, alternatives)
+    beams = fields.get("num_beams", whole(1, limits.max_beams))
+    tokens = fields.get("max_tokens", whole(1, limits.max_new_tokens))
     fields.finish()
+    settings = _settings(translator, limits, beams, tokens, alternatives + 1)
 
     single = isinstance(given, str)
     texts = {"q": given} if single else {f"q[{index}]": text for index, text in enumerate(given)}
@@ -62,7 +65,7 @@ async def translate(exchange: Exchange) -> None:
         columns["alternatives"] = [list(each)[1:] for each in others]
     if source == _AUTO:  # It is the only language that fits, and nothing was detected.
         columns["detectedLanguage"] = [{"language": translator.source, "confidence": 0}] * len(best)
-    if any(cut := [any(joined(line).cut_off for line in text) for text in by_text]):
+    if any(cut := [any(part.finish_reason == "length" for line in text for part in line) for text in by_text]):
         columns["truncated"] = cut
     await exchange.answer({name: column[0] if single else column for name, column in columns.items()})
 
@@ -126,14 +129,18 @@ def _choose(catalog: Catalog, name: str | None, source: str, target: str) -> tup
     raise Refusal(f"{language[:40]!r} is not supported; the server translates {known or 'nothing'}", field)
 
 
-def _read_settings(fields: Fields, translator: Translator, limits: Limits, alternatives: int) -> Settings:
+@lru_cache(maxsize=64)
+def _settings(
+    translator: Translator, limits: Limits, beams: int | None, tokens: int | None, results: int
+) -> Settings:
+    """What a request leaves out is the model's own, within the limits."""
     own = translator.resolved()
-    beams = fields.get("num_beams", whole(1, limits.max_beams), min(own.num_beams, limits.max_beams))
-    own_tokens = own.max_new_tokens if own.max_new_tokens is not None else (own.max_length or 0) - 1
-    tokens = fields.get("max_tokens", whole(1, limits.max_new_tokens), min(own_tokens, limits.max_new_tokens))
-    wanted = alternatives + 1
+    own_tokens = (own.max_length or 0) - 1 if own.max_new_tokens is None else own.max_new_tokens
     return translator.resolved(
-        num_beams=max(beams, wanted), num_return_sequences=wanted, max_new_tokens=tokens, do_sample=False
+        num_beams=max(beams or min(own.num_beams, limits.max_beams), results),
+        max_new_tokens=tokens or min(own_tokens, limits.max_new_tokens),
+        num_return_sequences=results,
+        do_sample=False,
     )
 
 

@@ -11,6 +11,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
+from queue import SimpleQueue
 from time import perf_counter
 from typing import Any, NamedTuple, TypeAlias
 
@@ -104,7 +105,7 @@ class Worker:
 
     def __init__(self, load: Callable[[], Sequence[Lane]], failed: Callable[[BaseException], None]) -> None:
         self._load, self._failed = load, failed
-        self._wake = threading.Event()
+        self._calls: SimpleQueue[None] = SimpleQueue()  # An entry wakes the thread, sooner than an Event does.
         self._stopping = False
         self._thread = threading.Thread(target=self._run, name="models", daemon=True)
 
@@ -114,15 +115,19 @@ class Worker:
 
     def submit(self, lane: Lane, job: Job) -> None:
         lane.add(job)
-        self._wake.set()
+        self._wake()
 
     def stop(self, seconds: float) -> bool:
         """Whether the thread ended in that time. A call of a model cannot be interrupted."""
         self._stopping = True
-        self._wake.set()
+        self._wake()
         if self._thread.is_alive():
             self._thread.join(seconds)
         return not self._thread.is_alive()
+
+    def _wake(self) -> None:
+        if self._calls.empty():
+            self._calls.put(None)
 
     def _run(self) -> None:
         try:
@@ -136,8 +141,7 @@ class Worker:
         while not self._stopping:
             busy = [lane for lane in lanes if lane.busy]
             if not busy:
-                self._wake.wait()
-                self._wake.clear()
+                self._calls.get()
                 continue
             lane = min(busy, key=clocks.__getitem__)
             now = max(now, clocks[lane])

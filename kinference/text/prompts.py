@@ -20,6 +20,10 @@ Prompt: TypeAlias = str | Sequence[int] | np.ndarray | Sequence[Mapping[str, Any
 _STRIDES_A_CONTEXT = 4
 
 
+class PromptTooLongError(InputError):
+    """The prompt does not fit the model's positions."""
+
+
 def listed(prompts: Prompt | Iterable[Prompt]) -> list[Any]:
     """A bare string, list of ids or conversation counts as one prompt."""
     if isinstance(prompts, str):
@@ -51,9 +55,9 @@ def tokenized(model: TextModel, prompt: Prompt, settings: Settings) -> list[int]
         wrong = min(tokens) if min(tokens) < 0 else max(tokens)
         raise InputError(f"the token id {wrong} is outside the model's vocabulary of {size}")
     if positions and model.is_encoder_decoder and len(tokens) > positions:
-        raise InputError(f"the prompt has {len(tokens)} tokens, but the model takes at most {positions}")
+        raise PromptTooLongError(f"the prompt has {len(tokens)} tokens, but the model takes at most {positions}")
     if positions and not model.is_encoder_decoder and len(tokens) >= positions:
-        raise InputError(
+        raise PromptTooLongError(
             f"the prompt has {len(tokens)} tokens, but the model takes at most {positions}, new ones included; "
             "context_tokens=N keeps only its end"
         )

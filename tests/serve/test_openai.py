@@ -53,6 +53,14 @@ def test_settings_reach_the_search(client, gpt2, given, settings):
     assert answer.choices[0].text == gpt2.generate(PROMPT, max_new_tokens=9, **given, **settings)[0].text
 
 
+def test_a_long_prompt_is_cut_only_on_request(client):
+    with pytest.raises(openai.BadRequestError) as caught:
+        client.completions.create(model="gpt2", prompt=[5] * 70)
+    assert caught.value.code == "context_length_exceeded"
+    answer = client.completions.create(model="gpt2", prompt=[5] * 70, extra_body={"context_tokens": 10})
+    assert answer.usage.prompt_tokens == 10
+
+
 def test_stop_ends_the_text_before_it(client, gpt2):
     settings = {"temperature": 2, "seed": 1}
     whole = gpt2.generate(PROMPT, max_new_tokens=16, do_sample=True, **settings)[0].text
