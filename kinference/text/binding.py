@@ -10,7 +10,7 @@ from kinference.execution.registry import definition_of
 from kinference.graph import Graph, Node, Value
 from kinference.text.device import Array, Sequences, StepDevice
 from kinference.text.positions import Bias, PositionTables
-from kinference.text.step_graph import SOURCE_COUNT, DoesNotQualifyError, StepGraph, is_attention
+from kinference.text.step_graph import SOURCE_COUNT, DoesNotQualifyError, StepGraph, is_attention, is_running_count
 
 # Whose keys one kind of attention reads in this step, and from which pages, if they are cached.
 Keys: TypeAlias = tuple[Sequences, Sequence[Array] | None]
@@ -29,7 +29,9 @@ class Operand(NamedTuple):
 
 
 class BoundStep(OperatorFactory):
-    """Makes the programs of one step graph. Those with attention take `own_keys` and `source_keys` as inputs."""
+    """Makes the programs of one step graph. Those with attention take `own_keys` and `source_keys` as inputs,
+    and those with a running count `firsts`: where each token's sequence starts.
+    """
 
     def __init__(self, step: StepGraph, device: StepDevice) -> None:
         self.graph, self._device, self._factory = step, device, device.factory
@@ -37,7 +39,10 @@ class BoundStep(OperatorFactory):
         self.own: list[Operand] = []  # keys, values, keys...
         self.source: list[Operand] = []
         self._places: dict[Node, tuple[int, Value | None]] = {}  # where its keys are in those, and its mask
-        self.nodes = [self._on_keys(node) if is_attention(node) else node for node in step.nodes]
+        self.firsts = Value("first tokens")
+        self.nodes = [
+            self._on_keys(node) if is_attention(node) else self._by_sequence(node) for node in step.nodes
+        ]
         self._masks = list(dict.fromkeys(mask for _, mask in self._places.values() if mask))
         self._positions: PositionTables | None = None
 
@@ -52,6 +57,11 @@ class BoundStep(OperatorFactory):
         self._places[ragged] = len(operands), mask
         operands += [Operand(k, split[1]), Operand(v, split[2])]
         return ragged
+
+    def _by_sequence(self, node: Node) -> Node:
+        if not is_running_count(node):
+            return node
+        return Node(node.op, [node.inputs[0], self.firsts], node.outputs, {}, node.domain, node.opset, node.name)
 
     def tabulate(self, causal: bool) -> PositionTables:
         """Check that the masks are what a cache, or an encoder, needs."""
@@ -78,6 +88,8 @@ class BoundStep(OperatorFactory):
         return Program(graph, self)
 
     def create(self, node: Node) -> Operator:
+        if self.firsts in node.inputs:
+            return Operator(_count_by_sequence, node.inputs, "ragged running count")
         if node not in self._places:
             return self._factory.create(node)
         options = definition_of(node).keywords(node)
@@ -101,3 +113,8 @@ class BoundStep(OperatorFactory):
 
         kernel = "ragged cross-attention" if self.crosses(node) else "ragged self-attention"
         return Operator(to_source if self.crosses(node) else to_own, node.inputs, kernel)
+
+
+def _count_by_sequence(x: Array, firsts: Array) -> Array:
+    totals = x.cumsum(1, x.dtype)
+    return totals - (totals - x).take(firsts, 1)

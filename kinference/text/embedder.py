@@ -50,8 +50,8 @@ class Embedder:
         self.pooling = modes_of(pooling) or modules.pooling
         if not self.pooling:
             raise ModelError(
-                f"{files.label}: has no modules.json that says how to pool; "
-                f"name the pooling that the model was trained with: {', '.join(POOLINGS)}"
+                f"{files.label}: has no modules.json that says how to pool; add the model's sentence-transformers "
+                f"files, or name the pooling that it was trained with: {', '.join(POOLINGS)}"
             )
         self._layers = list(modules.layers)
         if normalize is not None:

@@ -58,7 +58,7 @@ def open_encoder(engine: InferenceEngine, source: str | Path) -> Encoder:
 
     try:
         with read_model(source) as file, device.in_use():
-            step, output = derive(file), file.outputs[0].name
+            step, output = derive(file, in_one_step=True), file.outputs[0].name
             if step.source is not None:
                 raise DoesNotQualifyError("it reads another encoder's output")
             if isinstance(engine, CPUEngine):

@@ -16,7 +16,8 @@ class PackedEncoder:
         step = bound.graph
         self._device, self._token_type = device, step.tokens.dtype
         self.positions = bound.tabulate(causal=False)
-        inputs = [step.tokens, bound.own_keys, *step.by_position]
+        inputs = [step.tokens, bound.own_keys, bound.firsts, *step.by_position]
+        self._counts = any(bound.firsts in node.inputs for node in bound.nodes)
         self.program = bound.bind(step.needed_for([step.output], inputs, bound.nodes))
 
     def encode(self, sources: Sequence[Sequence[int]]) -> Array:
@@ -26,4 +27,5 @@ class PackedEncoder:
         positions = np.concatenate([np.arange(len(source)) for source in sources])
         rows = self.positions.rows(self._device.upload(positions))
         keys = self._device.sequences([(None, len(source)) for source in sources]), None
-        return self.program.run([self._device.upload(tokens), keys, *rows, (tokens.size, 0)])[0]
+        firsts = self._device.upload(np.arange(tokens.size) - positions) if self._counts else None
+        return self.program.run([self._device.upload(tokens), keys, firsts, *rows, (tokens.size, 0)])[0]

@@ -3,7 +3,7 @@
 The export is optimized for one whole sequence without a past. Its nodes then fall in three kinds:
   - those that do not depend on the tokens, such as masks and position embeddings, and can be tabulated;
   - those that treat each token alike and by itself, and so work on tokens of several sequences too;
-  - attention, the only place where tokens meet.
+  - attention, the only place where tokens meet, but for the running counts by which some encoders number them.
 A graph with any other node does not qualify.
 """
 
@@ -74,8 +74,18 @@ def is_attention(node: Node) -> bool:
     return (node.domain, node.op) == (FUSED, "Attention")
 
 
-def derive(file: ModelFile) -> StepGraph:
-    """The step graph for the model's first output."""
+def is_running_count(node: Node) -> bool:
+    """A plain CumSum of integers along the tokens, which RoBERTa and MPNet take for positions."""
+    if (node.domain, node.op) != ("", "CumSum") or any(node.attributes.values()):
+        return False
+    x, axis = node.inputs
+    assert x and axis
+    along_tokens = x.shape == (1, TOKEN_COUNT) and axis.constant is not None and axis.array().item() in (1, -1)
+    return along_tokens and x.dtype is not None and x.dtype.kind == "i"
+
+
+def derive(file: ModelFile, in_one_step: bool = False) -> StepGraph:
+    """The step graph for the model's first output. An encoder sees all of a sequence `in_one_step`."""
     graph, facts, sizes = file.graph(), Facts(True), Value("sizes of the feed")
     checked_operators(graph)
     inputs = {info.name: value for info, value in zip(file.inputs, graph.inputs)}
@@ -93,7 +103,7 @@ def derive(file: ModelFile) -> StepGraph:
     tokens, source = inputs.pop(signature.TOKENS), inputs.pop(signature.SOURCE, None)
     fillers = {name: value for name, value in inputs.items() if value.constant is None}
     step = StepGraph(tokens, source, sizes, fillers, graph.outputs[0], [], [], [], [], facts)
-    sorter = _Sorter(step, nodes)
+    sorter = _Sorter(step, nodes, in_one_step)
     for node in nodes:
         sorter.add(node)
     if step.output.rank != 3 or token_axis(step.output) != 1 or not any(map(is_attention, step.nodes)):
@@ -129,8 +139,8 @@ def _specialize(value: Value, info: ValueInfo) -> None:
 class _Sorter:
     """Puts nodes, given in the order in which they run, into a step graph's lists by what they depend on."""
 
-    def __init__(self, step: StepGraph, nodes: list[Node]) -> None:
-        self._step = step
+    def __init__(self, step: StepGraph, nodes: list[Node], in_one_step: bool) -> None:
+        self._step, self._in_one_step = step, in_one_step
         self._of_tokens, self._of_source = {step.tokens}, {step.source}
         self._of_positions = {step.sizes, *step.fillers.values()}
         self._shapes = {node.outputs[0] for node in nodes if node.op == "Sizes"}
@@ -144,6 +154,9 @@ class _Sorter:
             self._add_independent(node, read)
         elif is_attention(node):
             self._add_attention(node, read)
+        elif self._in_one_step and is_running_count(node):
+            self._step.nodes.append(node)
+            self._of_tokens.update(node.outputs)
         else:
             self._add_row_wise(node, read)
 

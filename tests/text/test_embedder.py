@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from onnx import helper
+from onnx import helper, numpy_helper
 from text.encoder_folders import (
     EMBEDDERS,
     FIXTURES,
@@ -47,6 +47,16 @@ def assert_close(found, wanted, tolerance=2e-5):
     np.testing.assert_allclose(found, wanted, rtol=0, atol=tolerance)
 
 
+def extend_model(folder, nodes, **constants):
+    """These nodes make the output from what it was before, which is now `hidden`."""
+    model = onnx.load(folder / "model.onnx")
+    (last,) = (node for node in model.graph.node if "last_hidden_state" in node.output)
+    last.output[0] = "hidden"
+    model.graph.node.extend(nodes)
+    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(x), name) for name, x in constants.items())
+    onnx.save(model, folder / "model.onnx")
+
+
 def random_sequences(rng, count, longest=64):
     return [rng.integers(160, size=rng.integers(1, longest + 1)).tolist() for _ in range(count)]
 
@@ -57,6 +67,12 @@ def test_matches_sentence_transformers(tmp_path, name, device):
     assert (embedder.fallback_reason is None) == (device == "cpu")
     assert embedder.dimension == len(REFERENCES[name][0])
     assert_close(embedder.embed([*TEXTS, LONG_TEXT], truncate=True), REFERENCES[name])
+
+
+def test_on_a_gpu(gpu, tmp_path):
+    embedder = Embedder(embedder_folder(tmp_path, **EMBEDDERS["mean"]), device="cuda")
+    assert embedder.fallback_reason is None
+    assert_close(embedder.embed(TEXTS[:3]), REFERENCES["mean"][:3])
 
 
 def test_the_files_of_newer_versions(tmp_path):
@@ -105,16 +121,32 @@ def test_lower_precisions(folder, embedder, precision, tolerance):
 
 def test_a_dynamically_quantized_model_takes_each_text_alone(tmp_path, embedder):
     rng = np.random.default_rng(0)
-    model = onnx.load(embedder_folder(tmp_path, [pooling()]) / "model.onnx")
-    (last,) = (node for node in model.graph.node if "last_hidden_state" in node.output)
-    last.output[0], parts = "exact", ["bytes", "scale", "zero"]
-    model.graph.node.append(helper.make_node("DynamicQuantizeLinear", ["exact"], parts))
-    model.graph.node.append(helper.make_node("DequantizeLinear", parts, ["last_hidden_state"]))
-    onnx.save(model, tmp_path / "model.onnx")
+    parts = ["bytes", "scale", "zero"]
+    nodes = [("DynamicQuantizeLinear", ["hidden"], parts), ("DequantizeLinear", parts, ["last_hidden_state"])]
+    extend_model(embedder_folder(tmp_path, [pooling()]), [helper.make_node(*node) for node in nodes])
     quantized, sequences = Embedder(tmp_path), rng.integers(160, size=(8, 5))
     assert quantized.mixes_rows and not embedder.mixes_rows
     alone = np.concatenate([quantized.embed_tokens([sequence]) for sequence in sequences])
     assert np.array_equal(quantized.embed_tokens(sequences), alone)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("attributes", [{}, {"reverse": 1}, {"exclusive": 1}])
+def test_positions_that_count_the_tokens_other_than_padding(tmp_path, quick_gpu, attributes, device):
+    rng = np.random.default_rng(0)
+    nodes = [
+        helper.make_node("Equal", ["input_ids", "one"], ["padding"]),
+        helper.make_node("Not", ["padding"], ["counts"]),
+        helper.make_node("Cast", ["counts"], ["ones"], to=onnx.TensorProto.INT32),
+        helper.make_node("CumSum", ["ones", "one"], ["positions"], **attributes),
+        helper.make_node("Gather", ["table", "positions"], ["rows"]),
+        helper.make_node("Add", ["hidden", "rows"], ["last_hidden_state"]),
+    ]
+    extend_model(embedder_folder(tmp_path, [pooling()]), nodes, one=1, table=rng.random((9, 32), np.float32))
+    embedder = Embedder(tmp_path, device=device)
+    sequences = [rng.integers(4, size=length) for length in (3, 8, 1, 5, 5)]
+    assert (embedder.fallback_reason is None) == (not attributes)
+    assert_close(embedder.embed_tokens(sequences), Embedder(tmp_path, device="numpy").embed_tokens(sequences))
 
 
 def test_arguments_replace_the_files(tmp_path, folder):
