@@ -78,4 +78,5 @@ def serve(models: tuple[str, ...], **options: Any) -> None:
     server = Server(named_sources(models), network, loading, limits)  # type: ignore[arg-type]
     logging.basicConfig(format="kinference: %(message)s")
     log.setLevel(logging.INFO)
-    server.run_until_stopped()
+    if not server.run_until_stopped():
+        os._exit(0)  # Python's own exit would free memory under the running model.

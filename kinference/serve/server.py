@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import logging
-import os
 import socket
 import sys
 from functools import partial
@@ -58,8 +57,8 @@ class Server(uvicorn.Server):
         )
         super().__init__(config)
 
-    def run_until_stopped(self) -> None:
-        """Raises what kept a model from loading."""
+    def run_until_stopped(self) -> bool:
+        """Whether the models' thread has ended too. Raises what kept a model from loading."""
         interval = sys.getswitchinterval()
         sys.setswitchinterval(_SWITCH_SECONDS)
         try:
@@ -70,11 +69,9 @@ class Server(uvicorn.Server):
             self.service.helper.shutdown(cancel_futures=True)
             stopped = self.service.worker.stop(_STOP_SECONDS)
             gc.unfreeze()
-        if not stopped:  # Python's own exit would free memory under the running model.
-            logging.shutdown()
-            os._exit(0)
         if self._error:
             raise self._error
+        return stopped
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)

@@ -2,6 +2,7 @@
 
 import gzip
 import threading
+from random import Random
 
 import openai
 import pytest
@@ -63,6 +64,49 @@ def test_web_pages_are_kept_out(server, guarded):
 def test_a_body_that_is_no_json_object_is_refused(server, body):
     for path in ("/v1/completions", LOOKUP):
         assert server.call(path, body).complaint().startswith("body: ")
+
+
+def test_a_proxys_name_can_be_allowed(models):
+    with serving({"lookup": models["lookup"]}, {"allowed_hosts": ("Proxy.example",)}) as running:
+        assert [running.call("/v2", Host=host).status for host in ("proxy.example:443", "other.example")] == [
+            200,
+            403,
+        ]
+
+
+def _mutated(value, random):
+    if isinstance(value, dict | list) and value and random.random() < 0.85:
+        copy = value.copy()
+        place = random.choice(list(copy) if isinstance(copy, dict) else range(len(copy)))
+        copy[place] = _mutated(copy[place], random)
+        return copy
+    odd = [None, True, 0, 1, -1, 2**63, 10**400, 0.5, 1e-320, float("inf"), "", "\0", "a", "BYTES", "BF16", [], {}]
+    return random.choice([*odd, *([each] for each in odd), [value], [value, value], {"a": value}])
+
+
+def test_no_mutation_of_a_good_request_is_the_servers_fault(server):
+    search = {"max_tokens": 2, "n": 2, "seed": 1, "stop": ["a"], "temperature": 1, "top_p": 1, "top_k": 0}
+    message = {"role": "user", "content": [{"type": "text", "text": "a"}], "name": "b"}
+    tensor = {"name": "ids", "datatype": "INT64", "shape": [1], "data": [1], "parameters": {}}
+    features = {"name": "features", "datatype": "BYTES", "shape": [1], "data": ['{"4": 1}']}
+    good = {
+        "/v1/completions": {"model": "gpt2", "prompt": [[5, 6]], "echo": True, "stream": True, **search},
+        "/v1/chat/completions": {"model": "org/llama", "messages": [message], "context_tokens": 9, **search},
+        "/v1/embeddings": {"model": "bert", "input": ["a"], "truncate": True, "encoding_format": "base64"},
+        "/translate": {**TRANSLATE, "q": ["a"], "alternatives": 1, "num_beams": 2, "max_tokens": 2, "api_key": ""},
+        LOOKUP: {
+            "id": "a",
+            "inputs": [tensor],
+            "outputs": [{"name": "rows", "parameters": {"binary_data": True}}],
+        },
+        "/v2/models/classes/infer": {"inputs": [features]},
+    }
+    random = Random(0)
+    for path, body in good.items():
+        assert server.call(path, body).status == 200
+        for mutant in (_mutated(body, random) for _ in range(150)):
+            answer = server.call(path, mutant)
+            assert answer.status in (200, 400, 404) and b"server_error" not in answer.body, mutant
 
 
 def test_sizes_have_limits(guarded):

@@ -1,11 +1,12 @@
 """Completions, chat and embeddings through OpenAI's own client, against the library."""
 
 import json
+import shutil
 
 import numpy as np
 import openai
 import pytest
-from serve.servers import TEXT
+from serve.servers import TEXT, serving
 
 from kinference.text import Embedder, Generator
 
@@ -109,6 +110,15 @@ def test_embeddings_are_the_librarys(client, models, encoding):
         answer = client.embeddings.create(model="bert", input=given, dimensions=embedder.dimension, **encoding)
         np.testing.assert_allclose([each.embedding for each in answer.data], embedder.embed(texts), atol=1e-6)
         assert answer.usage.total_tokens == sum(map(len, tokens))
+
+
+def test_an_encoder_without_modules_embeds_only_with_a_pooling(models, tmp_path):
+    folder = shutil.copytree(models["bert"], tmp_path / "bare", ignore=shutil.ignore_patterns("modules.json"))
+    with serving({"bare": folder}) as running:
+        assert running.call("/v1/models/bare").json["tasks"] == ["infer"]
+    with serving({"bare": folder}, loading={"pooling": "cls"}) as running:
+        (found,) = running.call("/v1/embeddings", {"input": "a cat"}).json["data"]
+    np.testing.assert_allclose(found["embedding"], Embedder(folder, "cls").embed(["a cat"])[0], atol=1e-6)
 
 
 def test_a_long_text_is_cut_only_on_request(server, models):
