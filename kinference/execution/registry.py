@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from kinference.errors import ModelError, UnsupportedError
+from kinference.execution.attribute_kinds import Kind, kind_of
 from kinference.graph import Container, Dim, Node
 
 # What a shape rule returns for one output. None marks an unknown type, rank or size.
@@ -38,6 +39,11 @@ class Definition:
         most = float("inf") if spec.varargs else inputs
         return inputs - len(spec.defaults or ()), most, spec.kwonlydefaults or {}, set(spec.kwonlyargs)
 
+    @cached_property
+    def _kinds(self) -> dict[str, Kind | None]:
+        annotations = inspect.getfullargspec(self.function).annotations
+        return {name: kind_of(annotation) for name, annotation in annotations.items()}
+
     def keywords(self, node: Node) -> dict[str, Any]:
         """The node's attributes, with defaults filled in."""
         _, _, defaults, names = self._parameters
@@ -57,6 +63,9 @@ class Definition:
             raise UnsupportedError(f"{node} has the unsupported attribute {min(unknown)!r}")
         if missing := names - self.keywords(node).keys():
             raise ModelError(f"{node} lacks the required attribute {min(missing)!r}")
+        for name, value in node.attributes.items():
+            if (kind := self._kinds.get(name)) and not kind.admits(value):
+                raise ModelError(f"{node} needs {kind.words} for the attribute {name!r}")
 
 
 _definitions: dict[tuple[str, str], list[Definition]] = {}  # newest first

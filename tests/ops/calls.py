@@ -59,10 +59,7 @@ class Call:
         with np.errstate(all="ignore"):
             return Program(graph, OperatorFactory()).run(list(self.feed.values()))
 
-    def run_onnxruntime(self):
-        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-        import onnxruntime
-
+    def model(self):
         node = self.node
         inputs = [value.name if value else "" for value in node.inputs]
         outputs = [value.name for value in node.outputs]
@@ -80,10 +77,15 @@ class Call:
             [onnx.ValueInfoProto(name=name) for name in outputs],
         )
         opsets = [helper.make_opsetid(*pair) for pair in {"": 17, node.domain: node.opset}.items()]
-        model = helper.make_model(graph, opset_imports=opsets, ir_version=9)
+        return helper.make_model(graph, opset_imports=opsets, ir_version=9)
+
+    def run_onnxruntime(self):
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        import onnxruntime
+
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
-        return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, self.feed)
+        return onnxruntime.InferenceSession(self.model().SerializeToString(), options).run(None, self.feed)
 
 
 def run(op, *inputs, **keywords):

@@ -1,0 +1,28 @@
+"""One example of each kind of fault that a fuzzer has found."""
+
+import numpy as np
+import pytest
+from optimize.building import Builder
+
+import kinference as ki
+
+
+def load(g, outputs, device="cpu"):
+    return ki.load(g.model(outputs), device)
+
+
+@pytest.mark.parametrize("device", ["cpu", "numpy"])
+@pytest.mark.parametrize(
+    "op, attributes, cause",
+    [
+        ("Softmax", {"axis": "last"}, "an integer for the attribute 'axis'"),
+        ("LeakyRelu", {"alpha": [0.5]}, "a number for the attribute 'alpha'"),
+        ("MaxPool", {"kernel_shape": 2}, "a list of integers for the attribute 'kernel_shape'"),
+        ("MaxPool", {"kernel_shape": [2.0]}, "a list of integers for the attribute 'kernel_shape'"),
+        ("If", {"then_branch": 1, "else_branch": 2}, "a graph for the attribute"),
+    ],
+)
+def test_an_attribute_of_the_wrong_kind_is_refused(device, op, attributes, cause):
+    g = Builder()
+    with pytest.raises(ki.ModelError, match=cause):
+        load(g, g.node(op, g.fed(np.ones((1, 1, 4), np.float32)), **attributes), device)
