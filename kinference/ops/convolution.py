@@ -105,12 +105,13 @@ def conv_transpose_type(facts: Facts, x: Value, w: Value, *others: Value | None,
         return x.dtype, None
     sizes: Sequence[Dim | None] = [None] * (len(w.shape) - 2)
     kernel: Any = w.shape[2:]
-    if x.shape and all(isinstance(dim, int) for dim in kernel):
+    if all(isinstance(dim, int) for dim in kernel):  # whatever is known of x: a shape vouches for the attributes
         ample = 1 << 33  # past all padding, a size is linear in the input's
         one, next_one = (
             transposed_axes(kernel, [each] * len(kernel), **attributes) for each in (ample, ample + 1)
         )
-        sizes = [a.size + (b.size - a.size) * (dim - ample) for a, b, dim in zip(one, next_one, x.shape[2:])]
+        if x.shape:
+            sizes = [a.size + (b.size - a.size) * (dim - ample) for a, b, dim in zip(one, next_one, x.shape[2:])]
     return x.dtype, [x.shape[0] if x.shape else None, w.shape[1] * attributes.get("group", 1), *sizes]
 
 

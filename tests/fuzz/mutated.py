@@ -3,6 +3,7 @@
 import sys
 import zlib
 from collections import defaultdict
+from functools import lru_cache
 
 import onnx
 from fuzz.harness import Case, Fuzzer, Overdue, main
@@ -15,6 +16,7 @@ from optimize.growing import chance, pick
 
 import kinference as ki
 
+MUTANTS = 8  # of one graph, since making it costs more than running it
 CALLS = defaultdict(list)
 for call in EXAMPLES:
     CALLS[call.node.op].append(call)
@@ -31,9 +33,14 @@ def example_case(g):
     return Case(model.SerializeToString(), feed)
 
 
-def mutated_case(seed):
+@lru_cache(maxsize=1)
+def original(*seed):
     g = Builder([*seed, 1])
-    case = valid_case(seed) if chance(g, 0.6) else example_case(g)
+    return valid_case(seed) if chance(g, 0.6) else example_case(g)
+
+
+def mutated_case(seed):
+    g, case = Builder([*seed, 2]), original(seed[0], seed[1] // MUTANTS)
     model, feed = onnx.load_from_string(case.model), dict(case.feed)
     for _ in range(pick(g, [1, 1, between(g, 2, 4)])):
         if feed and chance(g, 0.3):

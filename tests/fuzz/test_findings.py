@@ -26,3 +26,10 @@ def test_an_attribute_of_the_wrong_kind_is_refused(device, op, attributes, cause
     g = Builder()
     with pytest.raises(ki.ModelError, match=cause):
         load(g, g.node(op, g.fed(np.ones((1, 1, 4), np.float32)), **attributes), device)
+
+
+def test_a_transposed_convolution_with_bad_attributes_and_an_input_of_unknown_rank():
+    g = Builder()
+    y = g.input(1, 2, 3, ranked=False).ConvTranspose(g.weight(2, 2, 1), kernel_shape=[1, 1])
+    with pytest.raises(ki.ExecutionError, match="kernel_shape is"):
+        load(g, y).predict(g.feed())
