@@ -1,6 +1,9 @@
 """Builds the Cython modules, and the block kernels once for each instruction set of the target CPU."""
 
 import os
+import platform
+import shutil
+import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from glob import glob
@@ -10,6 +13,7 @@ import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.errors import PlatformError
 
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
@@ -24,18 +28,42 @@ X86 = {
 NEON = ["-fno-schedule-insns"]  # GCC would load a whole step's operands first, and spill sums to make room
 ARM = {"neon": ("neon", NEON), "neon_dot": ("neon", [*NEON, "-march=armv8.2-a+dotprod"])}
 PLATFORM = sysconfig.get_platform()
+if PLATFORM.endswith("universal2"):  # the kernels' flags suit only one of a universal Python's two CPUs
+    PLATFORM = os.environ.setdefault("ARCHFLAGS", f"-arch {platform.machine()}")
 INSTRUCTION_SETS = {
     "generic": ("generic", []),
-    **(X86 if PLATFORM.endswith("x86_64") else ARM if PLATFORM.endswith(("aarch64", "arm64")) else {}),
+    **(X86 if PLATFORM.endswith(("x86_64", "amd64")) else ARM if PLATFORM.endswith(("aarch64", "arm64")) else {}),
 }
 
 # No contraction: a result must not depend on where the compiler chose to fuse a multiply with an add.
 # No strict aliasing: words of integers are moved as floats.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-wrapv", "-fno-strict-aliasing"]
-FLAGS += ["-fvisibility=hidden"]
+FLAGS += ["-fstrict-overflow"]  # as with -fno-wrapv, Python's own flags say otherwise
+if sys.platform == "win32":
+    # Microsoft's compiler has no vector extensions, so Clang takes its place and keeps its linker.
+    CLANG_CL = shutil.which("clang-cl") or shutil.which(
+        "clang-cl", path=os.path.expandvars("%ProgramFiles%/LLVM/bin")
+    )
+    LINK_FLAGS = []
+    OPENMP, LINK_OPENMP = ["-fopenmp"], [f"/LIBPATH:{Path(CLANG_CL or '').parent.parent / 'lib'}", "libomp.lib"]
+elif sys.platform == "darwin":
+    FLAGS += ["-fvisibility=hidden"]
+    LINK_FLAGS = ["-Wl,-dead_strip"]
+    OPENMP, LINK_OPENMP = ["-Xpreprocessor", "-fopenmp"], ["-lomp"]  # Apple's driver refuses a plain -fopenmp
+else:
+    FLAGS += ["-fvisibility=hidden", "-ffunction-sections", "-fdata-sections"]
+    LINK_FLAGS = ["-Wl,--gc-sections"]
+    OPENMP = LINK_OPENMP = ["-fopenmp"]
+
 C_FILES = glob("csrc/**/*.[ch]", recursive=True)
 RUNTIME = "kinference.cpu.runtime"
+CYTHON_SUPPORT = "kinference._cython"  # one copy of the code that Cython would put in every module
 ON_EVERY_CALL = ["kinference/execution/loop.py", "kinference/feed.py"]  # plain Python, faster when compiled
+
+
+def spelled(*flags: str) -> list[str]:
+    """GCC's flags, as this platform's compiler takes them."""
+    return [f"/clang:{flag}" if sys.platform == "win32" else flag for flag in flags]
 
 
 class BuildWithKernels(build_ext):
@@ -44,12 +72,23 @@ class BuildWithKernels(build_ext):
         self.parallel = self.parallel or os.cpu_count()
 
     def build_extensions(self) -> None:
-        system = self.compiler.compile(["csrc/system.c"], output_dir=self.build_temp, extra_postargs=FLAGS)
+        if sys.platform == "win32":
+            self.use_clang_cl()
+        system = self.compiler.compile(["csrc/system.c"], self.build_temp, extra_postargs=spelled(*FLAGS))
         with ThreadPoolExecutor(self.parallel) as pool:
             kernels = list(pool.map(self.compile_kernels, INSTRUCTION_SETS))
         for extension in self.extensions:
             extension.extra_objects = system + kernels if extension.name == RUNTIME else system
         super().build_extensions()
+
+    def use_clang_cl(self) -> None:
+        if CLANG_CL is None:
+            raise PlatformError(
+                "Building kinference on Windows needs clang-cl: install LLVM and put it on the PATH"
+            )
+        self.compiler.initialize()
+        self.compiler.cc = CLANG_CL
+        self.compiler.compile_options = ["/nologo", "/O2", "/DNDEBUG", "/MD"]
 
     def compile_kernels(self, name: str) -> str:
         header, flags = INSTRUCTION_SETS[name]
@@ -62,32 +101,32 @@ class BuildWithKernels(build_ext):
             ["csrc/kernels.c"],
             output_dir=folder,
             macros=[("KI_TABLE", f"ki_{name}"), ("KI_SIMD", f'"simd/{header}.h"')],
-            extra_postargs=[*FLAGS, "-O2", *flags],
+            extra_postargs=spelled(*FLAGS, "-O2", *flags),
         )
         return built
 
 
 def cython_module(source: str) -> Extension:
     name = ".".join(Path(source).with_suffix("").parts)
-    openmp = ["-fopenmp"] if name == RUNTIME else []
+    openmp, link_openmp = (OPENMP, LINK_OPENMP) if name == RUNTIME else ([], [])
     return Extension(
         name,
         [source, "csrc/dispatch.c"] if name == RUNTIME else [source],
         include_dirs=["csrc", numpy.get_include()],
         depends=C_FILES if name == RUNTIME else ["csrc/kernels.h", "csrc/system.c"],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
-        extra_compile_args=[*FLAGS, *openmp],
-        extra_link_args=openmp,
+        extra_compile_args=spelled(*FLAGS, *openmp),
+        extra_link_args=[*LINK_FLAGS, *link_openmp],
     )
 
 
+SOURCES = [*sorted(glob("kinference/**/*.pyx", recursive=True)), *ON_EVERY_CALL]
+support = Extension(CYTHON_SUPPORT, [], extra_compile_args=spelled(*FLAGS), extra_link_args=LINK_FLAGS)
 setup(
     cmdclass={"build_ext": BuildWithKernels},
     ext_modules=cythonize(
-        [
-            cython_module(source)
-            for source in [*sorted(glob("kinference/**/*.pyx", recursive=True)), *ON_EVERY_CALL]
-        ],
+        [*map(cython_module, SOURCES), support],
+        shared_utility_qualified_name=CYTHON_SUPPORT,
         build_dir="build/cython",
         compiler_directives={
             "language_level": 3,

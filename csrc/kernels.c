@@ -5,7 +5,13 @@
 #include <string.h>
 
 #define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__
+/* Given a count, Clang makes that many copies before inlining has shown how few are needed. */
+#define UNROLL _Pragma("clang loop unroll(full)")
+#pragma clang diagnostic ignored "-Wpass-failed"
+#else
 #define UNROLL _Pragma("GCC unroll 32")
+#endif
 
 #include KI_SIMD
 #include "simd/common.h"

@@ -9,6 +9,7 @@ import sys
 from typing import Any
 
 import kinference as ki
+from kinference.cpu.runtime import peak_resident_bytes
 
 
 def peak_memory(source: str, feed: dict[str, Any], outputs: list[str] | None, **load_arguments: Any) -> int | None:
@@ -20,20 +21,10 @@ def peak_memory(source: str, feed: dict[str, Any], outputs: list[str] | None, **
     return None if child.returncode else int(child.stdout.split()[-1])
 
 
-def _own_peak() -> int:
-    if sys.platform != "linux":
-        import resource
-
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    # On Linux, ru_maxrss starts from the parent's peak.
-    with open("/proc/self/status") as status:
-        return next(1024 * int(line.split()[1]) for line in status if line.startswith("VmHWM:"))
-
-
 def _main() -> None:
     source, feed, outputs, load_arguments = pickle.load(sys.stdin.buffer)
     ki.load(source, **load_arguments).predict(feed, outputs=outputs)
-    print(_own_peak())
+    print(peak_resident_bytes())
 
 
 if __name__ == "__main__":

@@ -29,6 +29,10 @@ cdef extern from * nogil:
     int end_workers()
 
 
+cdef extern from "system.h":
+    size_t ki_peak_resident_bytes()
+
+
 cdef enum:
     GRAIN_NANOSECONDS = 2000  # the least work that pays for another thread
     HOLD_GIL_NANOSECONDS = 20000  # getting the GIL back from a busy thread takes far longer than this
@@ -69,6 +73,10 @@ def openmp_cpus():
 def openmp_limit():
     """What OMP_NUM_THREADS or threadpoolctl allows the calling thread."""
     return openmp.omp_get_max_threads()
+
+
+def peak_resident_bytes():
+    return ki_peak_resident_bytes()
 
 
 cdef const Kernels* active_kernels() noexcept nogil:
