@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from kinference.errors import UnsupportedError
 from kinference.execution import OperatorFactory, Program, find_definition
 from kinference.execution.registry import qualified_name
@@ -45,6 +47,7 @@ class Premises(NamedTuple):
 
 
 class Plan:
+    @np.errstate(all="ignore")  # a model's constants may hold any value
     def __init__(
         self, engine: InferenceEngine, factory: OperatorFactory, file: ModelFile, premises: Premises
     ) -> None:

@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 import onnx
 from fuzz.harness import Fault, Fuzzer, main
-from fuzz.layers import relaid, valid_case
+from fuzz.layers import between, relaid, valid_case
 from optimize.building import Builder
 
 import kinference as ki
@@ -17,7 +17,7 @@ TOLERANCE = 1e-4  # of an output's largest finite element, or of 1: a sum that c
 def compare(case, results, expected, sides):
     for found, wanted in zip(results, expected, strict=True):
         try:
-            assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape)
+            np.testing.assert_equal((found.dtype, found.shape), (wanted.dtype, wanted.shape))
             if wanted.dtype.kind != "f":
                 np.testing.assert_array_equal(found, wanted)
                 continue
@@ -43,13 +43,23 @@ def on_onnxruntime(case):
         return None
 
 
+def is_disputed(case):
+    """A backward Slice that ends at the largest integer is empty by the specification, but not in onnxruntime."""
+    graph = onnx.load_from_string(case.model).graph
+    bounds = {each.name: onnx.numpy_helper.to_array(each).item() for each in graph.initializer if each.dims == [1]}
+    slices = [node.input for node in graph.node if node.op_type == "Slice" and len(node.input) == 5]
+    return any(bounds.get(end, 0) >= 2**31 - 1 and bounds[step] < 0 for _, _, end, _, step in slices)
+
+
 def check(case):
     g = Builder(zlib.crc32(case.model))
     feed = {name: relaid(g, array) for name, array in case.feed.items()}
     portable = list(ki.load(case.model, device="numpy").predict(case.feed).values())
-    compare(case, ki.load(case.model, threads=1).predict(feed).values(), portable, "cpu and numpy")
+    compare(case, ki.load(case.model, threads=between(g, 1, 2)).predict(feed).values(), portable, "cpu and numpy")
     for name, array in feed.items():
         np.testing.assert_array_equal(array, case.feed[name], "the feed was written to")
+    if is_disputed(case):
+        return "disputed by onnxruntime"
     if (expected := on_onnxruntime(case)) is None:
         return "declined by onnxruntime"
     compare(case, portable, expected, "numpy and onnxruntime")

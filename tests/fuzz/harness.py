@@ -11,6 +11,7 @@ import signal
 import tempfile
 import time
 import traceback
+import warnings
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
@@ -65,6 +66,7 @@ def _child(fuzzer, pipe, options, first):
         pipe.send(verdict)
 
     faulthandler.enable()
+    warnings.filterwarnings("error", module="kinference")
     signal.signal(signal.SIGALRM, _interrupt)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if options.gigabytes:
@@ -118,7 +120,7 @@ def _options(description):
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cases", type=int, help="stop after this many")
     parser.add_argument("--case-seconds", type=float, default=10, help="the cap on one case")
-    parser.add_argument("--gigabytes", type=int, default=3, help="the cap on memory; 0 under AddressSanitizer")
+    parser.add_argument("--gigabytes", type=int, default=2, help="the cap on memory; 0 under AddressSanitizer")
     parser.add_argument("--faults", type=Path, help="where reproducers go; by default a new temporary folder")
     parser.add_argument("--replay", type=Path, help="run only the reproducer in this folder")
     options = parser.parse_args()

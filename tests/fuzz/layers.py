@@ -5,8 +5,8 @@ import math
 import numpy as np
 from fuzz.harness import Case
 from onnx import helper
-from optimize.building import Builder, listed
-from optimize.growing import attention_graph, chance, float_graph, floats, movement_graph, pick
+from optimize.building import Builder, element_type, listed
+from optimize.growing import attention_graph, broadcastable, chance, float_graph, floats, movement_graph, pick
 
 # On both sides of a vector, a tile and a block.
 WIDTHS = [1, 2, 3, 4, 7, 8, 15, 16, 17, 24, 31, 32, 33, 47, 48, 49, 64, 65, 96, 130]
@@ -125,6 +125,10 @@ def window(g, sizes, dilated=True):
         side = pick(g, [1, 3, 3])
         return {"kernel_shape": [side] * len(sizes), "pads": [side // 2] * 2 * len(sizes)}, sizes
     kernel = [between(g, 1, min(size, 5)) for size in sizes]
+    if chance(g, 0.2):
+        strides, mode = [between(g, 1, min(k, 3)) for k in kernel], pick(g, ["SAME_UPPER", "SAME_LOWER"])
+        result = [-(-size // stride) for size, stride in zip(sizes, strides)]
+        return {"kernel_shape": kernel, "strides": strides, "auto_pad": mode}, result
     dilations = [pick(g, [1, 1, 2]) if dilated and 2 * k - 1 <= size else 1 for k, size in zip(kernel, sizes)]
     strides = [pick(g, [1, 1, 2, 3]) for _ in sizes]
     pads = [between(g, 0, k - 1) for k in kernel * 2]
@@ -234,7 +238,7 @@ def quantized_graph(g):
     left, right = pick(g, [(np.uint8, np.uint8), (np.uint8, np.int8), (np.int8, np.int8)])
     if convolving := chance(g):
         shape = image_shape(g)
-        attributes, _ = window(g, shape[2:])
+        attributes, sizes = window(g, shape[2:])
         attributes["group"], columns = grouping(g, shape[1])
         w = integers(g, right, columns, shape[1] // attributes["group"], *attributes["kernel_shape"]) // 2
     else:
@@ -254,6 +258,9 @@ def quantized_graph(g):
     else:
         w = g.node("DequantizeLinear", w, w_scale, w_zero, axis=int(not convolving))
         y = g.node("Conv" if convolving else "MatMul", x.DequantizeLinear(x_scale, x_zero), w, **attributes)
+        if chance(g):
+            residual = [shape[0], columns, *sizes] if convolving else [*shape[:-1], columns]
+            y = y + g.fed(integers(g, left, *residual)).DequantizeLinear(x_scale, x_zero)
         y = (y.Relu() if chance(g) else y).QuantizeLinear(g.step, y_zero)
     return y.DequantizeLinear(g.step, y_zero)
 
@@ -320,7 +327,38 @@ def forest_graph(g):
     )
 
 
+def exact_graph(g):
+    """Movement, comparison and choice on small whole numbers of any type, with many ties."""
+    g.dtype = pick(g, [np.float32, np.float32, np.float64, np.int64, np.int32])
+    shape = [rows(g) for _ in range(between(g, 0, 3))] + [pick(g, WIDTHS)]
+    x = start(g, shape, g.random.integers(-9, 9, shape).astype(g.dtype))
+    for _ in range(between(g, 0, 2)):
+        order = g.random.permutation(len(shape)).tolist()
+        x, shape = x.Transpose(perm=order), [shape[i] for i in order]
+    other = held(g, g.random.integers(1, 5, broadcastable(g, shape)).astype(g.dtype))
+    y = g.node(pick(g, ["Add", "Sub", "Mul", "Min", "Max"]), x, other)
+    y = g.node(pick(g, ["Less", "Equal", "GreaterOrEqual"]), x, other).Where(y, other) if chance(g) else y
+    axis = between(g, 0, len(shape) - 1)
+    results = [y, y.CumSum(axis, reverse=between(g, 0, 1)), y.Tile([between(g, 1, 2) for _ in shape])]
+    if 0 not in shape:
+        results += y.TopK([between(g, 1, shape[axis])], axis=axis, largest=between(g, 0, 1), outputs=2)
+        results += [y.ArgMax(axis=axis, select_last_index=between(g, 0, 1)), y.ReduceSum([axis], keepdims=0)]
+        results += [y.GatherElements(held(g, g.random.integers(-shape[axis], shape[axis], shape)), axis=axis)]
+    return list(dict.fromkeys(pick(g, results) for _ in range(3)))
+
+
+def rotary_graph(g):
+    batch, heads, length, half = between(g, 1, 2), between(g, 1, 3), max(rows(g), 1), pick(g, WIDTHS)
+    x = start(g, [batch, heads, length, 2 * half + (rest := pick(g, [0, 0, 6]))])
+    positions = g.fed(g.random.integers(0, 20, [batch, length]))
+    tables = [held(g, g.weight(20, half)) for _ in range(2)]
+    return x.RotaryEmbedding(
+        *tables, positions, interleaved=between(g, 0, 1), rotary_embedding_dim=rest and 2 * half
+    )
+
+
 FAMILIES = [row_graph, image_graph, quantized_graph] * 3
+FAMILIES += [exact_graph, exact_graph, rotary_graph]
 FAMILIES += [block_quantized_graph, recurrent_graph, fused_attention_graph, forest_graph]
 GROWN = [attention_graph, movement_graph, lambda seed: float_graph(seed, 2)]
 
@@ -341,6 +379,15 @@ def relaid(g, array):
     return np.frombuffer(b"\0" + array.tobytes(), array.dtype, offset=1).reshape(array.shape)
 
 
+def declare_loop_inputs(graph):
+    """onnxruntime needs their types. These graphs' loops all carry one tensor of floats."""
+    for node in graph.node:
+        for body in (each.g for each in node.attribute if each.type == each.GRAPH):
+            for info, dtype, shape in zip(body.input, (np.int64, bool, np.float32), ([], [], None)):
+                info.CopyFrom(helper.make_tensor_value_info(info.name, element_type(dtype), shape))
+            declare_loop_inputs(body)
+
+
 def valid_case(seed):
     g, sizes = Builder(seed), {}
     if chance(g, 0.2):
@@ -350,5 +397,6 @@ def valid_case(seed):
         outputs = listed(pick(g, FAMILIES)(g))
     model = g.model(outputs)
     model.ir_version = 11
+    declare_loop_inputs(model.graph)
     model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 3))
     return Case(model.SerializeToString(), g.feed(**sizes), getattr(g, "step", 0.0))

@@ -1,7 +1,5 @@
 """Any bytes must load or give a KInferenceError, under atheris's guidance: `python -m fuzz.loader`."""
 
-import importlib
-import importlib.util
 import os
 import sys
 from contextlib import suppress
@@ -17,9 +15,7 @@ from onnx import helper, numpy_helper, parser
 from optimize.building import Builder
 from optimize.growing import chance
 
-_folder = Path(importlib.util.find_spec("kinference").origin).parent / "loading"
-with atheris.instrument_imports(include=[f"kinference.loading.{path.stem}" for path in _folder.glob("*.py")]):
-    importlib.import_module("kinference.loading")
+with atheris.instrument_imports(include=["kinference"], exclude=["kinference.ops"]):
     import kinference as ki
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -121,7 +121,7 @@ def damage_model(g, model, anywhere=0.15):
         part for part in parts if isinstance(part, onnx.NodeProto | onnx.TensorProto | onnx.AttributeProto)
     ]
     # protobuf refuses a number that its field cannot hold, and onnx a tensor that is damaged already.
-    with suppress(ValueError, TypeError, KeyError, OverflowError, MemoryError):
+    with suppress(ValueError, TypeError, KeyError, OverflowError, MemoryError, NotImplementedError):
         if not operands or chance(g, anywhere):
             _change_field(g, pick(g, parts), parts)
         elif isinstance(part := pick(g, operands), onnx.NodeProto):

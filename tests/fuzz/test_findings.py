@@ -33,3 +33,11 @@ def test_a_transposed_convolution_with_bad_attributes_and_an_input_of_unknown_ra
     y = g.input(1, 2, 3, ranked=False).ConvTranspose(g.weight(2, 2, 1), kernel_shape=[1, 1])
     with pytest.raises(ki.ExecutionError, match="kernel_shape is"):
         load(g, y).predict(g.feed())
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_infinite_scale_loads_without_a_warning():
+    g = Builder()
+    w = g.node("DequantizeLinear", np.zeros((4, 4), np.int8), np.float32(np.inf))
+    (y,) = load(g, g.input(4, 4) + w).predict(g.feed()).values()
+    assert np.isnan(y).all()

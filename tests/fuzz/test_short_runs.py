@@ -37,7 +37,7 @@ def run(faults, *arguments):
 
 
 @pytest.mark.parametrize(
-    "fuzzer, cases, outcome", [("agreement", 60, "agreed"), ("mutated", 200, "ran"), ("loader", 400, "loaded")]
+    "fuzzer, cases, outcome", [("agreement", 100, "agreed"), ("mutated", 200, "ran"), ("loader", 300, "loaded")]
 )
 def test_no_fault_is_found(tmp_path, fuzzer, cases, outcome):
     if fuzzer == "loader":
