@@ -8,7 +8,8 @@ from pathlib import Path
 
 order = sys.argv[1:]
 for package in order:
-    importlib.import_module(package)
+    # kinference loads its OpenMP runtime with the first model for the CPU.
+    importlib.import_module("kinference.cpu.machine" if package == "kinference" else package)
 
 import numpy as np  # noqa: E402
 import threadpoolctl  # noqa: E402
