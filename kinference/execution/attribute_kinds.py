@@ -21,7 +21,7 @@ def _one(words: str, *types: type) -> Kind:
 
 def _list(words: str, element: Kind) -> Kind:
     def admits(value: Any) -> bool:
-        listed = isinstance(value, tuple) or (isinstance(value, np.ndarray) and value.ndim == 1)
+        listed = isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim == 1)
         return listed and all(map(element.admits, value[:1]))  # a file's lists are of one type
 
     return Kind(words, admits)
