@@ -101,7 +101,7 @@ def test_fed_weights(rng, op, rank, channels, results, group):
 
 @pytest.mark.parametrize(
     "attributes, cause",
-    [({"strides": (1.0, 1.0)}, "strides is"), ({"output_padding": (2**31 - 1,) * 2}, "too big")],
+    [({"strides": (0, 1)}, "strides is"), ({"output_padding": (2**31 - 1,) * 2}, "too big")],
 )
 def test_a_bad_attribute_fails_as_its_node(rng, attributes, cause):
     feed = {"x": normal(rng, 1, 4, 5, 5)}
