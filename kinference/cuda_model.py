@@ -15,7 +15,7 @@ from kinference.cuda.capturable import is_capturable
 from kinference.cuda.index_checks import FeedChecks
 from kinference.cuda.placement import host_operands, settings
 from kinference.cuda.replay import ReplayCache, ran_out_of_memory
-from kinference.cuda.runtime import check_process, cupy, synchronize
+from kinference.cuda.runtime import check_process, on_gpu, synchronize
 from kinference.cuda.transfers import fits_gpu, is_on_device, to_device, to_host
 from kinference.errors import ExecutionError
 from kinference.execution import Program
@@ -57,7 +57,7 @@ class CUDAModel(Model):
 
     def predict(self, feed: Mapping[str, Any], outputs: Iterable[str] | None = None) -> dict[str, Any]:
         check_process(self._process)
-        with cupy().cuda.Device(self._device_number):
+        with on_gpu(self._device_number):
             wanted = list(outputs) if isinstance(outputs, Iterator) else outputs
             for _ in range(2):  # the second time without the memory that graphs have held
                 try:

@@ -39,7 +39,7 @@ def for_host(result: Any, threads: int) -> Any:
     """A copy that the caller owns. One that is on the host already may belong to a graph."""
     if isinstance(result, list | Prefix):
         return [for_host(item, threads) for item in result]
-    return result.copy() if isinstance(result, np.ndarray) else to_host(result, threads)
+    return result.copy() if isinstance(result, np.ndarray | dict) else to_host(result, threads)
 
 
 def for_device(result: Any) -> Any:
@@ -48,7 +48,7 @@ def for_device(result: Any) -> Any:
         return [for_device(item) for item in result]
     if isinstance(result, np.ndarray) and fits_gpu(result.dtype):
         return to_device(result)
-    return result.copy() if isinstance(result, np.ndarray | cupy().ndarray) else result
+    return result.copy() if isinstance(result, np.ndarray | dict | cupy().ndarray) else result
 
 
 def _is_on_a_gpu(given: Any) -> bool:

@@ -61,13 +61,24 @@ def check_process(loader: int) -> None:
 
 @contextmanager
 def on_stream(stream: Any) -> Iterator[None]:
-    """CuPy's own `with` would end on the default stream if the caller has chosen theirs by `Stream.use`."""
+    """A `with` of CuPy ends on the stream of the enclosing one, and forgets a stream chosen by `Stream.use`.
+
+    Downloading a strided array has such a `with` inside, so the work needs one round it.
+    """
     callers = cupy().cuda.get_current_stream()
-    stream.use()
     try:
-        yield
+        with stream:
+            yield
     finally:
         callers.use()
+
+
+@contextmanager
+def on_gpu(number: int) -> Iterator[None]:
+    """Work on that GPU, and stay on its current stream."""
+    cuda = cupy().cuda
+    with cuda.Device(number), on_stream(cuda.get_current_stream()):
+        yield
 
 
 def synchronize() -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kinference.cuda.runtime import cupy, synchronize
+from kinference.cuda.runtime import cupy, on_gpu, synchronize
 from kinference.errors import UnsupportedError
 from kinference.graph import QuantizedWeight, Value, Weight
 
@@ -72,7 +72,7 @@ class DeviceWeights:
         return known.T if np.array_equal(theirs.T, ours) else None
 
     def _read_back(self, array: Any, dtype: np.dtype, start: int, stop: int) -> np.ndarray:
-        with cupy().cuda.Device(self._device_number):
+        with on_gpu(self._device_number):
             return array[start:stop].get().astype(dtype, copy=False)
 
 

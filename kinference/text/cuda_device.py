@@ -18,7 +18,7 @@ from kinference.cuda.capturable import is_capturable
 from kinference.cuda.factory import CUDAOperatorFactory
 from kinference.cuda.index_checks import FeedChecks
 from kinference.cuda.replay import ReplayCache, ran_out_of_memory
-from kinference.cuda.runtime import check_process, synchronize
+from kinference.cuda.runtime import check_process, on_gpu, synchronize
 from kinference.cuda.transfers import to_device
 from kinference.errors import ExecutionError
 from kinference.execution import OperatorFactory, Program
@@ -55,7 +55,7 @@ class CUDAStepDevice(StepDevice):
     def in_use(self) -> Iterator[None]:
         check_process(self._process)
         number = self.factory.device_number
-        with self._xp.cuda.Device(number):
+        with on_gpu(number):
             try:
                 yield
             except Exception as error:

@@ -43,6 +43,8 @@ def _library(source):
         "-shared",
         "-fPIC",
         "-w",
+        "-fsanitize=alignment",  # a GPU faults on a misaligned float4, which a CPU may read
+        "-fsanitize-undefined-trap-on-error",
         "-include",
         _HEADER,
         "-x",

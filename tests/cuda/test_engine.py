@@ -265,6 +265,37 @@ def test_each_branch_that_a_feed_chooses_has_its_own_graph(gpu):
     assert len(model._replays) == 3 and not model._replays.failures
 
 
+def test_a_strided_result_leaves_the_caller_s_stream_current(gpu):
+    outer, own = gpu.cuda.get_current_stream(), gpu.cuda.Stream(non_blocking=True).use()
+    try:
+        check(parse("g (int64[2, 3] x) => (int64[3, 2] y) { y = Transpose (x) }"), {"x": np.eye(2, 3, dtype=int)})
+        assert gpu.cuda.get_current_stream() == own
+    finally:
+        outer.use()
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+def test_maps_that_follow_from_settings_belong_to_the_caller(gpu, on_device):
+    source = parse("""g (int64[2] x) => (seq(map(int64, float)) y) {
+        p = ai.onnx.ml.LabelEncoder <keys_int64s = [1, 2], values_floats = [0.25, 0.75]> (x)
+        y = ai.onnx.ml.ZipMap <classlabels_int64s = [7, 8]> (p) }""")
+    source.opset_import.add(domain="ai.onnx.ml", version=3)
+    model, x = ki.load(source, "cuda"), np.array([1, 2])
+    for _ in range(4):
+        (scores,) = model.predict({"x": gpu.asarray(x) if on_device else x})["y"]
+        assert scores == {7: 0.25, 8: 0.75}
+        scores.clear()
+
+
+def test_a_setting_stays_one_when_only_some_outputs_are_wanted(gpu):
+    text = """g (int64[1] n, int64[k] x) => (int64[k] y, int64[?] z) {
+        twice = Add (n, n)\n y = Mul (x, twice)\n z = Tile (x, n) }"""
+    model = ki.load(parse(text), "cuda")
+    for n in [1, 2] * 3:
+        assert model.predict({"n": [n], "x": [1, 3]}, ["y"])["y"].tolist() == [2 * n, 6 * n]
+    assert len(model._replays) and not model._replays.failures
+
+
 def test_a_convolutional_network_is_replayed(gpu, rng):
     text = """g (float[1, 2, 6, 6] x) => (float[1, 3, 1, 1] y) {
         c = Conv <pads = [1, 1, 1, 1]> (x, w, b)\n r = Relu (c)\n m = MaxPool <kernel_shape = [2, 2]> (r)

@@ -13,7 +13,7 @@ from kinference.errors import UnsupportedError
 from kinference.execution import OperatorFactory
 from kinference.execution.registry import definition_of
 from kinference.graph import FUSED, Node, Value
-from kinference.ops.fused import BINARY_OPERATIONS, NEWEST_OPSET, UNARY_OPERATIONS
+from kinference.ops.fused import BINARY_OPERATIONS, NEWEST_OPSET, UNARY_OPERATIONS, attend
 from kinference.ops.index_checks import PendingChecks
 
 LOAD_CUBLAS = cublas.library.__wrapped__  # before a stand-in takes its place
@@ -362,3 +362,11 @@ def test_attention_passes_infinite_values_on(gpu):
     q, k, v = operands(3, 20)
     v[0, 0, 5, 1], v[0, 1, 17, 2], k[0, 0, 3, 0], q[..., 0] = np.inf, -np.inf, -np.inf, 1
     assert np.isinf(check(gpu, "Attention", q, k, v, scale=0.5)).sum() == 6
+
+
+@pytest.mark.parametrize(("start", "pitch"), [(0, 12), (4, 12), (1, 12), (0, 10)])
+def test_attention_reads_views_of_any_alignment(gpu, start, pitch):
+    whole = np.random.default_rng(0).standard_normal((1, 2, 19, pitch), np.float32)
+    x, view = whole[..., start : start + 8], gpu.asarray(whole)[..., start : start + 8]
+    result = heads.attend(None, view, view, view, scale=0.5)
+    np.testing.assert_allclose(result.get(), attend(np, x, x, x, scale=0.5), atol=1e-5)

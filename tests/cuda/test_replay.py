@@ -87,6 +87,19 @@ def test_a_capture_leaves_the_caller_s_stream_current(gpu):
     assert len(cache) == 1
 
 
+def test_a_download_before_the_capture_does_not_leave_the_graph_empty(gpu):
+    cache, table = ReplayCache(), gpu.ones((2, 3), np.int64)
+
+    def work(x):
+        if not is_capturing():  # as a memo that checks its indices
+            table.T.get()
+        return -x
+
+    for n in range(4):
+        assert cache.run("kind", work, [np.full(1, n)], listed) == [-n]
+    assert len(cache) == 1
+
+
 def test_a_shortage_during_a_capture_frees_nothing_that_the_graph_uses(stand_in):
     cache, device = ReplayCache(), stand_in.stand_in
 

@@ -11,8 +11,10 @@ __device__ __forceinline__ float round_to_tf32(float x) {
     return __int_as_float(bits);
 }
 
+// The whole warp must take part: `volatile` keeps it out of a branch where only some lanes use the result.
 __device__ __forceinline__ void add_tf32_product(float* sums, const float* left, const float* right) {
-    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+    asm volatile(
+        "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
         : "r"(__float_as_int(left[0])), "r"(__float_as_int(left[1])), "r"(__float_as_int(left[2])),
           "r"(__float_as_int(left[3])), "r"(__float_as_int(right[0])), "r"(__float_as_int(right[1])));

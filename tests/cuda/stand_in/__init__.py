@@ -1,6 +1,7 @@
 """A stand-in for the `cupy` module that computes with NumPy, and refuses what CuPy or CUDA would refuse.
 
 Work runs at once, in the order of the calls, so this shows nothing of speed or of races between streams.
+Only copies to and from pinned memory last until something waits for them.
 `module()` makes it. Its `stand_in` attribute, which CuPy lacks, is the `state` of the pretended device.
 """
 
@@ -55,7 +56,7 @@ def module():
         runtime=runtime,
         memory=_module("cupy.cuda.memory", OutOfMemoryError=memory.OutOfMemoryError, **pools),
         using_allocator=memory.using_allocator,
-        alloc_pinned_memory=bytearray,
+        alloc_pinned_memory=memory.alloc_pinned_memory,
         is_available=lambda: state.devices > 0,
         **pools,
         **{

@@ -212,10 +212,20 @@ class ndarray:
         return SimpleNamespace(array=self)
 
     def get(self, stream=None, order="C", out=None, blocking=True):
-        state.download("get", self.shape)
+        if not self.flags.c_contiguous:
+            with stream or get_current_stream():  # CuPy packs it so, and thereby forgets a stream chosen by `use`
+                pass
+        state.download("get", self.shape, blocking)
         if out is None:
             return self._values.copy(order)
-        np.copyto(out, self._values, "no")
+        if out.shape != self.shape:
+            raise ValueError(f"Shape mismatch. Expected shape: {self.shape}, actual shape: {out.shape}")
+        values = self._values.copy()
+        if blocking or not memory.is_pinned(out):
+            np.copyto(out, values, "no")
+        else:
+            target = memory.unowned(out)
+            state.thread.transfers.append(lambda: np.copyto(target, values, "no"))
         return out
 
     def set(self, arr, stream=None):
@@ -227,6 +237,9 @@ class ndarray:
             raise RuntimeError("Cannot set to non-contiguous array")
         state.upload(self.shape)
         self._values[...] = arr
+        if memory.is_pinned(arr):
+            source, sent = memory.unowned(arr), arr.copy()
+            state.thread.transfers.append(lambda: np.testing.assert_array_equal(source, sent, "changed in flight"))
 
     def item(self):
         return self.get().item()

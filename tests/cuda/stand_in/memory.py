@@ -1,6 +1,7 @@
 """Pools that hand freed memory out again, as CuPy's do, so that a graph which outlives its arrays goes wrong."""
 
 import contextlib
+import ctypes
 import weakref
 
 import numpy as np
@@ -105,6 +106,31 @@ class MemoryPool:
 
 def alloc(size):
     return (state.thread.allocator or state.pool.malloc)(size)
+
+
+def alloc_pinned_memory(size):
+    """A buffer that may be larger than asked, and is spoiled and used again once its last reference dies."""
+    idle, size = state.idle_pinned, 1 << (max(size, _UNIT) - 1).bit_length()
+    try:
+        block = idle.pop()
+    except IndexError:
+        block = None
+    if block is None or block.size != size:
+        block = np.empty(size, np.uint8)
+        state.pinned.append(block)
+    loan = (ctypes.c_byte * size).from_buffer(block)
+    weakref.finalize(loan, lambda: (block.fill(0xFF), idle.append(block)))
+    return loan
+
+
+def is_pinned(array):
+    return any(np.may_share_memory(array, block) for block in state.pinned)
+
+
+def unowned(array):
+    """The same pinned memory, without keeping it on loan."""
+    block = next(block for block in state.pinned if np.may_share_memory(array, block))
+    return np.ndarray(array.shape, array.dtype, block, array.ctypes.data - block.ctypes.data, array.strides)
 
 
 @contextlib.contextmanager

@@ -15,6 +15,9 @@ class _Thread(threading.local):
     allocator = None
     capturing = None  # the stream whose capture this thread began
 
+    def __init__(self):
+        self.transfers = []  # what completes each copy to or from pinned memory; None once it has
+
 
 class State:
     def reset(self, pool):
@@ -22,6 +25,7 @@ class State:
         self.devices = 1
         self.memory_limit = 1 << 32  # bytes that all pools together may hold
         self.held = 0
+        self.pinned, self.idle_pinned = [], []
         self.clear()
 
     def clear(self):
@@ -53,12 +57,17 @@ class State:
             self.thread.capturing._graph._broken = True
             raise CUDARuntimeError(f"cudaErrorStreamCaptureUnsupported: {what} while a stream is capturing")
 
-    def synchronize(self, cause):
+    def synchronize(self, cause, transfers=None):
+        """Complete this thread's first so many transfers, or all."""
         self.refuse_in_capture(cause)
         self.synchronizations.append(cause)
+        for index, complete in enumerate(self.thread.transfers[:transfers]):
+            self.thread.transfers[index] = None
+            if complete:
+                complete()
 
-    def download(self, cause, shape):
-        self.synchronize(cause)
+    def download(self, cause, shape, blocking=True):
+        self.synchronize(cause, None if blocking else 0)
         self.downloads.append(shape)
 
     def upload(self, shape):

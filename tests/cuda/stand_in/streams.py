@@ -46,13 +46,13 @@ class Event:
     done = True
 
     def __init__(self, block=False, disable_timing=False, interprocess=False):
-        self._stream = None
+        self._stream, self._transfers = None, 0
 
     def record(self, stream=None):
-        self._stream = stream or get_current_stream()
+        self._stream, self._transfers = stream or get_current_stream(), len(state.thread.transfers)
 
     def synchronize(self):
-        state.synchronize("Event.synchronize")
+        state.synchronize("Event.synchronize", self._transfers)
 
 
 class Graph:
