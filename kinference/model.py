@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +16,9 @@ from kinference.plan import Plan, PlanStep, Premises
 
 if TYPE_CHECKING:
     from kinference.engine import InferenceEngine
+    from kinference.graph import Value
     from kinference.loading import ModelFile
+    from kinference.loading.schema import Message
 
 _MOST_OTHER_PLANS = 8
 
@@ -30,6 +33,7 @@ class Model:
         self.engine = engine
         self.inputs: list[ValueInfo] = list(file.inputs)
         self.outputs: list[ValueInfo] = list(file.outputs)
+        self.overridable: list[ValueInfo] = list(file.overridable)
         self._file = file
         self._input_names = {info.name for info in file.inputs}
         self._output_positions = {info.name: position for position, info in enumerate(file.outputs)}
@@ -48,6 +52,16 @@ class Model:
     def operator_counts(self) -> dict[str, int]:
         """How often the model's file uses each operator."""
         return dict(self._plan.operator_counts)
+
+    @property
+    def inferred_outputs(self) -> list[ValueInfo]:
+        """`outputs`, with the types and fixed sizes that follow from the graph."""
+        return list(map(_with_inferred, self._file.outputs, self._plan.program(None).graph.outputs))
+
+    @property
+    def skeleton(self) -> Message:
+        """The file's ModelProto without its large tensors, for its names and metadata. It must not be changed."""
+        return self._file.skeleton
 
     def plan(self) -> list[PlanStep]:
         """What a call runs, in order."""
@@ -127,6 +141,17 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         # Existing pickles name these classes and pass these arguments.
         return type(self), (self.engine, self._file)
+
+
+def _with_inferred(info: ValueInfo, inferred: Value) -> ValueInfo:
+    """Exporters leave fixed axes of outputs free, and callers that size buffers count on their inference."""
+    if info.kind != "tensor" or info.optional:
+        return info
+    shape = info.shape
+    if inferred.shape is not None and (shape is None or len(shape) == len(inferred.shape)):
+        declared = shape or (None,) * len(inferred.shape)
+        shape = tuple(found if isinstance(found, int) else dim for dim, found in zip(declared, inferred.shape))
+    return replace(info, dtype=inferred.dtype if info.dtype is None else info.dtype, shape=shape)
 
 
 def _listed(infos: list[ValueInfo], most: int = 8) -> str:

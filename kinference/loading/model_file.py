@@ -33,7 +33,7 @@ class ModelFile:
         self.overridable = [info for info in declared if info.name in initialized]
         self.outputs = [value_info(each) for each in skeleton.graph.output]
         self.tensors = tensors
-        self._skeleton = skeleton
+        self.skeleton = skeleton
         self._label = label
         self._close = close
 
@@ -41,7 +41,7 @@ class ModelFile:
         """A fresh graph on the shared tensors. Its inputs are `inputs`, then the overridable ones in `fed`."""
         inputs = self.inputs + [info for info in self.overridable if info.name in fed]
         with naming(self._label):
-            return build_graph(self._skeleton, self.tensors, inputs)
+            return build_graph(self.skeleton, self.tensors, inputs)
 
     def release_files(self) -> None:
         """Read the tensors that no device has taken, after which the model's source may change or go."""
@@ -58,7 +58,7 @@ class ModelFile:
 
     def __reduce__(self) -> tuple[Any, ...]:
         arrays = [tensor.read() for tensor in self.tensors]
-        return restore, (PICKLE_FORMAT, self._skeleton.SerializeToString(), arrays)
+        return restore, (PICKLE_FORMAT, self.skeleton.SerializeToString(), arrays)
 
 
 def restore(format_number: int, *state: Any) -> ModelFile:

@@ -10,6 +10,7 @@ import onnxruntime
 import pytest
 from compat.both import CPU, CUDA, FEED, INDICES, LOOKUP, STATES, X, Y, Z, drop_in, listed, on_both
 from engine.models import EXPORTS, FIXTURES, dense, parse, relative_error, text_feed
+from engine.processes import run_python
 from onnx import TensorProto, helper
 
 import kinference as ki
@@ -76,6 +77,9 @@ def test_what_an_output_leaves_undeclared_is_inferred():
     model = parse("g (float[n, 4] x) => (float[n, free] y, float[] z) { y = Relu (x)\n z = ReduceSum (x) }")
     model.graph.output[1].ClearField("type")
     assert_same_signature(model)
+    loaded = ki.load(model.SerializeToString())
+    assert [info.shape for info in loaded.outputs] == [("n", "free"), None]
+    assert [info.shape for info in loaded.inferred_outputs] == [("n", 4), (1, 1)]
 
 
 @on_both
@@ -236,3 +240,25 @@ def test_a_pickled_session_keeps_its_settings_and_needs_no_file(tmp_path):
     copy = pickle.loads(pickle.dumps(session))
     assert listed(copy.run(None, feed)) == listed(session.run(None, feed))
     assert (copy.model.engine.threads, signature(copy)) == (1, signature(session))
+
+
+@on_both
+def test_descriptions_can_be_keys(ort):
+    session = ort.InferenceSession(LOOKUP)
+    assert session.get_inputs()[0] in set(session.get_inputs())
+    assert len({session.get_modelmeta()}) == 1
+
+
+@on_both
+def test_a_provider_may_have_none_for_its_options(ort):
+    assert ort.InferenceSession(LOOKUP, None, [CPU], [None]).get_providers() == [CPU]
+
+
+def test_numpy_takes_an_ort_value():
+    value = drop_in.OrtValue.ortvalue_from_numpy(X)
+    assert np.asarray(value) is value.numpy()
+    assert np.array_equal(np.array(value), X) and not np.shares_memory(np.array(value), X)
+
+
+def test_the_exception_classes_need_no_import_of_their_own():
+    run_python("import kinference.compat.onnxruntime as ort; assert ort.capi.onnxruntime_pybind11_state.Fail")

@@ -45,3 +45,6 @@ __all__ = [
     "set_default_logger_verbosity",
     "set_seed",
 ]
+
+# Last, since it repeats the names above. Libraries reach it as an attribute, to name an exception.
+from kinference.compat.onnxruntime import capi as capi

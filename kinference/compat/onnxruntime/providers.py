@@ -75,6 +75,8 @@ def _paired(providers: Providers, provider_options: ProviderOptions) -> list[tup
         match (entry, {}) if isinstance(entry, str) else entry:
             case (str(name), Mapping() as options):
                 pairs.append((name, {str(key): str(value) for key, value in options.items()}))
+            case (str(name), None):
+                pairs.append((name, {}))
             case _:
                 raise ValueError(f"a provider is a name, with or without a dict of options, not {entry!r}")
     return pairs

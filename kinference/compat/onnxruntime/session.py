@@ -18,7 +18,6 @@ from kinference.compat.onnxruntime.signature import (
     NodeArg,
     metadata_of,
     node_arg,
-    with_inferred,
     with_sizes,
     with_written_names,
 )
@@ -144,21 +143,19 @@ class InferenceSession:
         return self._described(self.model.inputs)
 
     def get_outputs(self) -> list[NodeArg]:
-        return self._described(
-            map(with_inferred, self.model.outputs, self.model._plan.program(None).graph.outputs)
-        )
+        return self._described(self.model.inferred_outputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return self._described(self.model._file.overridable)
+        return self._described(self.model.overridable)
 
     def _described(self, infos: Iterable[ValueInfo]) -> list[NodeArg]:
-        graph = self.model._file._skeleton.graph
+        graph = self.model.skeleton.graph
         declarations = {each.name: each for each in (*graph.output, *graph.input)}
         named = (with_written_names(info, declarations[info.name]) for info in infos)
         return [node_arg(with_sizes(info, self._sess_options._sizes)) for info in named]
 
     def get_modelmeta(self) -> ModelMetadata:
-        return metadata_of(self.model._file._skeleton)
+        return metadata_of(self.model.skeleton)
 
     def get_session_options(self) -> SessionOptions:
         return copy.deepcopy(self._sess_options)

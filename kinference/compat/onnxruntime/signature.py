@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from kinference.graph import Value
 from kinference.graph.signature import ValueInfo
 from kinference.loading.schema import Message
 
@@ -18,7 +17,7 @@ _NO_VERSION = 2**63 - 1
 class NodeArg:
     name: str
     type: str
-    shape: list[int | str | None]
+    shape: list[int | str | None] = field(hash=False)
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class ModelMetadata:
     domain: str
     description: str
     version: int
-    custom_metadata_map: dict[str, str]
+    custom_metadata_map: dict[str, str] = field(hash=False)
 
 
 def element_name(dtype: np.dtype | None) -> str:
@@ -64,17 +63,6 @@ def with_sizes(info: ValueInfo, sizes: dict[str, int]) -> ValueInfo:
     if info.shape is None:
         return info
     return replace(info, shape=tuple(sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in info.shape))
-
-
-def with_inferred(info: ValueInfo, inferred: Value) -> ValueInfo:
-    """Exporters leave fixed axes of outputs free, and libraries that size buffers count on their inference."""
-    if info.kind != "tensor" or info.optional:
-        return info
-    shape = info.shape
-    if inferred.shape is not None and (shape is None or len(shape) == len(inferred.shape)):
-        declared = shape or (None,) * len(inferred.shape)
-        shape = tuple(found if isinstance(found, int) else dim for dim, found in zip(declared, inferred.shape))
-    return replace(info, dtype=inferred.dtype if info.dtype is None else info.dtype, shape=shape)
 
 
 def metadata_of(model: Message) -> ModelMetadata:

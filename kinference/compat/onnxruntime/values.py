@@ -37,6 +37,9 @@ class OrtValue:
             raise InvalidArgument("this OrtValue holds no tensor")
         return self._content
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
+
     def update_inplace(self, data: np.ndarray | OrtValue) -> None:
         array, given = self.numpy(), unwrapped(data)
         if given.dtype != array.dtype or given.size != array.size:
