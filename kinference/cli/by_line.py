@@ -8,6 +8,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from kinference.cli.lines import open_output
+from kinference.cli.writing import replacing
 from kinference.errors import InputError
 from kinference.text.encoder_model import TextError
 
@@ -18,6 +19,7 @@ Work = Callable[[list[str], int, Callable[[], object]], bytes]
 
 
 def write_results(lines: list[str], work: Work, output: Path, header: bytes = b"") -> None:
+    """A `header` describes all the results, so a file that has one appears only when it is whole."""
     from tqdm import tqdm
 
     def part(start: int) -> bytes:
@@ -29,7 +31,7 @@ def write_results(lines: list[str], work: Work, output: Path, header: bytes = b"
     with tqdm(total=len(lines), unit="line", disable=None, leave=False, smoothing=0) as bar:
         parts = map(part, range(0, len(lines), _LINES_A_PART))
         first = list(islice(parts, 1))  # an existing output is kept until there is something to replace it
-        with open_output(output) as stream:
+        with (replacing if header else open_output)(output) as stream:
             for data in chain([header], first, parts):
                 with tqdm.external_write_mode() if stream.isatty() else nullcontext():
                     stream.write(data)

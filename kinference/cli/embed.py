@@ -52,6 +52,11 @@ def embed(
     """Embed each line of a UTF-8 file, or of standard input.
 
     An output that ends in .npy gets one array. Otherwise each line's vector is written as a line of JSON.
+
+    A model without sentence-transformers' files needs --pooling:
+
+    \b
+      echo "Hello" | kinference embed hf://Xenova/all-MiniLM-L6-v2 --pooling mean
     """
     from tqdm import tqdm
 

@@ -12,7 +12,8 @@ import numpy as np
 from kinference.errors import InputError, ModelError
 from kinference.loading.export_folder import ExportFolder
 from kinference.options import checked_count
-from kinference.text.encoder_model import EncoderModel, TextError, for_each_text, lasting_place
+from kinference.text.encoder_model import EncoderModel, TextError, checked_progress, for_each_text
+from kinference.text.opening import lasting_place
 from kinference.text.pooling import POOLINGS, normalized
 from kinference.text.sentence_modules import modes_of, read_modules
 from kinference.text.signature import LOGITS
@@ -50,8 +51,9 @@ class Embedder:
         self.pooling = modes_of(pooling) or modules.pooling
         if not self.pooling:
             raise ModelError(
-                f"{files.label}: has no modules.json that says how to pool; add the model's sentence-transformers "
-                f"files, or name the pooling that it was trained with: {', '.join(POOLINGS)}"
+                f"{files.label}: has no modules.json that says how to pool. Name the pooling that it was trained "
+                'with, as in `--pooling mean` or pooling="mean", or add its sentence-transformers files. '
+                f"The poolings are {', '.join(POOLINGS)}"
             )
         self._layers = list(modules.layers)
         if normalize is not None:
@@ -162,7 +164,7 @@ class Embedder:
         batch_tokens: int | None,
         progress: Callable[[], object] | None,
     ) -> np.ndarray:
-        skipped = 0
+        skipped, finished = 0, checked_progress(progress)
         if prompt and not self._modules.pools_prompt:
             skipped = len(self.tokenize([""], prompt)[0]) - len(self._model.after)
         for number, tokens in enumerate(sequences, 1):
@@ -173,8 +175,7 @@ class Embedder:
         for place, rows in self._model.rows(sequences, batch_tokens):
             for part, pool in enumerate(poolings):
                 pooled[place, part] = pool(rows[skipped:], skipped)
-            if progress:
-                progress()
+            finished()
         vectors = pooled.reshape(len(sequences), len(poolings) * self._model.width)
         for layer in self._layers:
             vectors = layer(vectors)

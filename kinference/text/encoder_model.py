@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,7 +10,6 @@ import numpy as np
 from kinference.engine import CUDAEngine, engine_for
 from kinference.errors import InputError, ModelError
 from kinference.loading.export_folder import ExportFolder
-from kinference.loading.hub import is_hub_address
 from kinference.options import checked_count
 from kinference.text.encoders import Tokens, open_encoder
 from kinference.text.tokenizer import Tokenizer
@@ -91,9 +88,10 @@ def _limit(value: Any) -> int | None:
     return value if isinstance(value, int) and 0 < value < _NO_LIMIT else None
 
 
-def lasting_place(folder: str | os.PathLike[str]) -> str | Path:
-    """What names this folder in a pickle, wherever that is opened."""
-    return folder if isinstance(folder, str) and is_hub_address(folder) else Path(folder).absolute()
+def checked_progress(progress: Callable[[], object] | None) -> Callable[[], object]:
+    if progress is not None and not callable(progress):
+        raise InputError(f"progress must be a function such as a tqdm bar's update, not {type(progress).__name__}")
+    return progress or (lambda: None)
 
 
 def for_each_text(work: Callable[[str], T], texts: Iterable[str]) -> list[T]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Sequence
 from numbers import Integral
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,8 @@ import numpy as np
 from kinference.engine import engine_for
 from kinference.errors import InputError, ModelError
 from kinference.loading.export_folder import ExportFolder
-from kinference.loading.hub import is_hub_address
 from kinference.text.decoder import Decoder
-from kinference.text.opening import open_decoder
+from kinference.text.opening import lasting_place, open_decoder
 from kinference.text.pieces import PieceTokenizer
 from kinference.text.tokenizer import Tokenizer
 
@@ -60,8 +58,7 @@ class TextModel:
         self.max_positions: int | None = next((n for n in limits if isinstance(n, int) and n > 0), None)
 
         tokens = None if vocabulary is None else self._searched_tokens(vocabulary)
-        place = folder if isinstance(folder, str) and is_hub_address(folder) else Path(folder).absolute()
-        self._arguments = place, device, precision, threads, tokens, shortlist
+        self._arguments = lasting_place(folder), device, precision, threads, tokens, shortlist
         opened = open_decoder(self._engine, files, decoder, encoder, tokens, shortlist)
         self.decoder: Decoder = opened.decoder
         self.vocabulary_size: int = opened.vocabulary_size

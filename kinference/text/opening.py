@@ -1,7 +1,8 @@
-"""Choosing the decoder for a model's files."""
+"""Opening a model's files: where they are found again, and which decoder and device run them."""
 
 from __future__ import annotations
 
+import os
 from contextlib import ExitStack
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 from kinference.engine import CPUEngine, CUDAEngine, InferenceEngine
 from kinference.loading import ModelSource, read_model
 from kinference.loading.export_folder import ExportFolder
+from kinference.loading.hub import is_hub_address
 from kinference.text.decoder import Decoder
 from kinference.text.device import StepDevice
 from kinference.text.exported import ExportedDecoder
@@ -23,6 +25,11 @@ class Opened(NamedTuple):
     decoder: Decoder
     vocabulary_size: int
     fallback_reason: str | None
+
+
+def lasting_place(folder: str | os.PathLike[str]) -> str | Path:
+    """What names this folder in a pickle, wherever that is opened."""
+    return folder if isinstance(folder, str) and is_hub_address(folder) else Path(folder).absolute()
 
 
 def open_decoder(

@@ -14,7 +14,8 @@ import numpy as np
 from kinference.errors import InputError, ModelError
 from kinference.loading.export_folder import ExportFolder
 from kinference.options import checked_count
-from kinference.text.encoder_model import EncoderModel, for_each_text, lasting_place
+from kinference.text.encoder_model import EncoderModel, checked_progress, for_each_text
+from kinference.text.opening import lasting_place
 from kinference.text.words import Span, WordFinder
 
 OUTSIDE = "O"
@@ -111,15 +112,14 @@ class Tagger:
     ) -> Iterator[tuple[str, list[Tag]]]:
         if not isinstance(strategy, str) or strategy not in STRATEGIES:
             raise InputError(f"unknown strategy {strategy!r}; the strategies are {', '.join(STRATEGIES)}")
-        encode = self._model.tokenizer.encode
+        encode, finished = self._model.tokenizer.encode, checked_progress(progress)
         encoded = for_each_text(lambda text: (text, encode(text, special_tokens=False)), texts)
         results: list[list[Tag]] = [[] for _ in encoded]
         for place, logits in self._logits([tokens for _, tokens in encoded], batch_tokens):
             text, tokens = encoded[place]
             if spans := self._finder.find(text, tokens):
                 results[place] = self._labelled(text, spans, logits, STRATEGIES[strategy])
-            if progress:
-                progress()
+            finished()
         return zip((text for text, _ in encoded), results)
 
     def _logits(self, texts: list[list[int]], batch_tokens: int | None) -> Iterator[tuple[int, np.ndarray]]:

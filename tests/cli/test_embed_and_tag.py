@@ -73,3 +73,26 @@ def test_tagging_a_file(command, file):
         assert records(command("tag", model, file, *given)) == [
             [each._asdict() | {"score": pytest.approx(each.score, abs=1e-5)} for each in tags] for tags in results
         ]
+
+
+def test_an_array_replaces_the_old_one_only_when_it_is_whole(command, model, file, monkeypatch):
+    output, embed = file.with_suffix(".npy"), Embedder.embed_tokens
+    np.save(output, [1, 2])
+    output.chmod(0o600)
+    before, mode = set(file.parent.iterdir()), output.stat().st_mode
+
+    def interrupted(self, sequences, *arguments):
+        if any(len(tokens) > self.max_length for tokens in sequences):  # in the last part
+            raise KeyboardInterrupt
+        return embed(self, sequences, *arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Embedder, "embed_tokens", interrupted)
+        assert command("embed", model, file, "-o", output).status == 130
+    assert np.load(output).tolist() == [1, 2] and set(file.parent.iterdir()) == before
+    assert command("embed", model, file, "-o", output).status == 0
+    assert np.load(output).shape == (6, 32) and output.stat().st_mode == mode
+
+
+def test_a_model_that_does_not_say_how_to_pool_names_the_option(command, exports, file):
+    assert "`--pooling mean`" in command("embed", exports / "bert", file).complaint()

@@ -153,7 +153,7 @@ def test_arguments_replace_the_files(tmp_path, folder):
     first = np.array(REFERENCES["cls"][:4])
     assert_close(Embedder(folder, "cls", normalize=False).embed(TEXTS[:4]), first)
     assert_close(Embedder(folder, "cls").embed(TEXTS[:4]), first / np.linalg.norm(first, axis=1, keepdims=True))
-    with pytest.raises(ki.ModelError, match="name the pooling"):
+    with pytest.raises(ki.ModelError, match="Name the pooling"):
         Embedder(export_folder(tmp_path, "bert"))
     bare = Embedder(tmp_path, "mean", normalize=True, max_length=24)
     assert_close(bare.embed([*TEXTS, LONG_TEXT], truncate=True), REFERENCES["mean"])
@@ -315,3 +315,8 @@ def test_narrow_weights(tmp_path):
     for dtype, stored in [("F16", values.astype("<f2")), ("BF16", (values.view(np.uint32) >> 16).astype("<u2"))]:
         write_tensors(tmp_path / "weights", {"w": stored}, dtype)
         assert_close(read_floats(tmp_path / "weights")["w"], values, 0)
+
+
+def test_progress_is_a_function(embedder):
+    with pytest.raises(ki.InputError, match=r"progress must be a function.*not bool"):
+        embedder.embed(TEXTS, progress=True)

@@ -105,3 +105,8 @@ def test_mistakes(tmp_path, folder, tagger):
     for wrong in (export_folder(tmp_path / "encoder", "bert"), tagger_folder(tmp_path / "more", [*LABELS, "X"])):
         with pytest.raises(ki.ModelError, match="does not name that many labels"):
             Tagger(wrong)
+
+
+def test_progress_is_a_function(tagger):
+    with pytest.raises(ki.InputError, match=r"progress must be a function.*not bool"):
+        tagger.entities(["a"], progress=True)
