@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
@@ -28,6 +29,18 @@ Tokens = Sequence[int]
 
 _BATCHES_A_THREAD = 4  # with fewer, some threads would be idle for long at the end
 _BY_WHOLE_TENSOR = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
+
+_growing = threading.Lock()  # for any encoder's position tables, which grow a few times in its life
+
+
+def _unlock() -> None:
+    """A forked child lacks the thread that held the lock. The tables are sound: their length is set last."""
+    global _growing
+    _growing = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock)
 
 
 class Encoder(ABC):
@@ -76,14 +89,13 @@ class _Packed(Encoder):
 
         self.output, self._device = output, device
         self._encoder = PackedEncoder(BoundStep(step, device), device)
-        self._growing = threading.Lock()
 
     @np.errstate(all="ignore")
     def run(self, sequences: Sequence[Tokens]) -> np.ndarray:
         positions, longest = self._encoder.positions, max(map(len, sequences))
         with self._device.in_use():
             if longest > positions.length:
-                with self._growing:
+                with _growing:
                     positions.cover(longest)
             rows = self._encoder.encode(sequences)[0]
             return np.asarray(rows if isinstance(rows, np.ndarray) else rows.get(), np.float32)

@@ -2,13 +2,16 @@
 
 import os
 import pickle
+import shutil
 import signal
 import threading
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from kinference.text import Generator, Translator
+from kinference.text import Embedder, Generator, Translator
+from kinference.text.positions import PositionTables
 
 FOLDERS = Path(__file__).parents[1] / "fixtures" / "text"
 PROMPT = [20, 30, 40]
@@ -31,31 +34,50 @@ def test_a_pickled_translator_has_one_model():
     assert list(copy.translations(["house"])) == list(translator.translations(["house"]))
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_child_that_is_forked_during_another_threads_step_generates(monkeypatch):
-    generator = Generator(FOLDERS / "gpt2", threads=1)
-    expected = generator.generate(PROMPT, reuse=False)
-    step, stepping, forked = generator.model.decoder.step, threading.Event(), threading.Event()
+def assert_works_in_a_child_forked_during(monkeypatch, owner, name, work, expected):
+    """Another thread is in `work`, and has just called that method of `owner`."""
+    method, inside, forked = getattr(owner, name), threading.Event(), threading.Event()
 
-    def paused(moves):
-        logits = step(moves)
-        if not stepping.is_set():
-            stepping.set()
+    def paused(*arguments):
+        result = method(*arguments)
+        if not inside.is_set():
+            inside.set()
             forked.wait()
-        return logits
+        return result
 
-    monkeypatch.setattr(generator.model.decoder, "step", paused)
-    thread = threading.Thread(target=generator.generate, args=[PROMPT], daemon=True)
+    monkeypatch.setattr(owner, name, paused)
+    thread = threading.Thread(target=work, daemon=True)
     thread.start()
-    assert stepping.wait(60)
+    assert inside.wait(60)
     if not (child := os.fork()):
         try:
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.alarm(60)  # ends a child that hangs
-            os._exit(generator.generate(PROMPT, reuse=False) != expected)
+            os._exit(work() != expected)
         finally:
             os._exit(2)
     forked.set()
     thread.join()
     assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_child_that_is_forked_during_another_threads_step_generates(monkeypatch):
+    generator = Generator(FOLDERS / "gpt2", threads=1)
+    work = partial(generator.generate, PROMPT, reuse=False)
+    assert_works_in_a_child_forked_during(monkeypatch, generator.model.decoder, "step", work, work())
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_child_that_is_forked_while_position_tables_grow_embeds(monkeypatch, tmp_path):
+    folder = shutil.copytree(FOLDERS / "t5", tmp_path / "t5", ignore=shutil.ignore_patterns("*config.json"))
+    embedder, other = (Embedder(folder, "mean", threads=1) for _ in range(2))
+    tokens = [[5] * 100]
+
+    def work():
+        return embedder.embed_tokens(tokens).tolist()
+
+    expected = other.embed_tokens(tokens).tolist()
+    assert_works_in_a_child_forked_during(monkeypatch, PositionTables, "_evaluate", work, expected)
