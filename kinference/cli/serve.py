@@ -54,7 +54,7 @@ def _size_limit(name: str, help: str) -> Decorator:
 @_limit("max-new-tokens", "The most tokens in a result.")
 @_limit("max-beams", "The most beams, or choices for a prompt.", click.IntRange(1, 1024))
 @_limit("max-queue", "The most requests that a model holds, waiting or running.")
-@_limit("batch-size", "The most texts that a model generates at once.")
+@_limit("batch-size", "The most texts that a model generates, or calls that it loops in, at once.")
 @_limit("client-timeout", "Seconds for a client to send a request, or to take an answer.", _SECONDS)
 @_limit("drain-timeout", "Seconds to finish the open requests after SIGTERM.", _SECONDS)
 @click.option("--pooling", help="Serve embeddings with this pooling, such as mean or cls.")

@@ -1,7 +1,8 @@
 # cython: binding=False
 """The executor's loop. Cython compiles this file, which also runs as it is."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,20 @@ from kinference.graph import Node
 
 _ARRAY = np.ndarray
 
+# Called before each step and at the end of each program, so in every trip of a loop. It may wait, or end the call
+# by raising what is not an `Exception`.
+CHECKPOINT: ContextVar[Callable[[], None] | None] = ContextVar("checkpoint", default=None)
+
 
 def run_loop(steps: Sequence[Any], slots: list, results: list) -> list:
     """Run an executor's steps on its slots, and return the values in the slots `results`."""
     reads: tuple
     writes: tuple
     frees: tuple
+    checkpoint = CHECKPOINT.get()
     for step in steps:
+        if checkpoint is not None:
+            checkpoint()
         run, reads, writes, frees, node = step[0], step[1], step[2], step[3], step[4]
         try:
             if len(reads) == 1:
@@ -36,6 +44,8 @@ def run_loop(steps: Sequence[Any], slots: list, results: list) -> list:
             raise _failure(node, [slots[slot] for slot in reads], error) from error
         for slot in frees:
             slots[slot] = None
+    if checkpoint is not None:
+        checkpoint()
     return [slots[slot] for slot in results]
 
 

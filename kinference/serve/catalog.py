@@ -14,7 +14,8 @@ from kinference.errors import InputError, KInferenceError, ModelError
 from kinference.loading.export_folder import ExportFolder
 from kinference.loading.hub import is_hub_address
 from kinference.model import Model
-from kinference.serve.lanes import CallLane, EmbeddingLane, GenerationLane
+from kinference.serve.calls import CallLane
+from kinference.serve.lanes import EmbeddingLane, GenerationLane
 from kinference.serve.options import Limits, Loading
 from kinference.serve.refusal import Refusal, log
 from kinference.serve.worker import Lane
@@ -24,6 +25,7 @@ from kinference.text.languages import named_tasks
 Task: TypeAlias = Literal["infer", "complete", "chat", "translate", "embed"]
 
 _NAME = re.compile(r"\w[\w.:-]*(/\w[\w.:-]*)?")
+_LOOPS = {"Loop", "Scan", "SequenceMap"}
 _GENERATING = ("ForCausalLM", "LMHeadModel")  # how the names of transformers' classes end
 
 
@@ -57,6 +59,7 @@ class Served:
         self.translators: list[Translator] = []
         self.lanes: dict[Task, Lane] = {}
         self.tensor_model: Model | None = None
+        self.loops = False  # whether that model has a loop
         self._source = source
         self._arguments: dict[str, Any] = {
             "device": loading.device,
@@ -69,12 +72,14 @@ class Served:
         if not self.lanes:
             self.open_tensor_model()
         if not ("complete" in self.lanes and self.generator.model.is_encoder_decoder):
-            self.lanes["infer"] = CallLane()
+            self.lanes["infer"] = CallLane(limits.batch_size)
 
     def open_tensor_model(self) -> Model:
         """A text model's graph as it was exported takes as much memory again, so it is loaded on first use."""
         if self.tensor_model is None:
-            self.tensor_model = load(self._source, **self._arguments)
+            model = load(self._source, **self._arguments)
+            self.loops = not _LOOPS.isdisjoint(model.operator_counts)
+            self.tensor_model = model
         return self.tensor_model
 
     def _open_text(self, folder: ExportFolder, loading: Loading, limits: Limits) -> None:

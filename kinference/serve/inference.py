@@ -8,6 +8,7 @@ from pydantic_core import to_json
 
 import kinference as ki
 from kinference.serve import tensors
+from kinference.serve.calls import Call
 from kinference.serve.catalog import Served
 from kinference.serve.exchange import JSON, Exchange
 from kinference.serve.fields import FLAG, LIST, STRING, Fields, Kind, is_list_of, one_of, parsed, whole
@@ -23,7 +24,7 @@ _SHAPE = Kind(
 _JSON_COST = 4  # of writing an element as text, over copying it
 
 
-class _Call(NamedTuple):
+class _Request(NamedTuple):
     identifier: str | None
     feed: dict[str, Any]
     outputs: dict[str, bool]  # whether each goes as bytes
@@ -55,16 +56,16 @@ async def infer(exchange: Exchange) -> None:
     header_length = _header_length(exchange.headers.get(_HEADER_LENGTH.lower()), len(body))
     # Binary numbers are used where they lie, so only the JSON and strings take time.
     size = len(body) if header_length < len(body) and body.find(b"BYTES", 0, header_length) >= 0 else header_length
-    call = await exchange.compute(lambda: _read_call(model, body, header_length), size)
+    request = await exchange.compute(lambda: _read_request(model, body, header_length), size)
 
     def predict() -> dict[str, Any]:
         with blaming("inputs"):
-            return model.predict(call.feed, call.outputs)
+            return model.predict(request.feed, request.outputs)
 
-    (results,) = await exchange.run([predict])
-    size = sum(_cost(results[name], binary) for name, binary in call.outputs.items())
-    body, header_length = await exchange.compute(lambda: _answer(served.name, call, results), size)
-    if any(call.outputs.values()):
+    (results,) = await exchange.run([Call(predict, served.loops)])
+    size = sum(_cost(results[name], binary) for name, binary in request.outputs.items())
+    body, header_length = await exchange.compute(lambda: _answer(served.name, request, results), size)
+    if any(request.outputs.values()):
         await exchange.send(body, "application/octet-stream", headers={_HEADER_LENGTH: str(header_length)})
     else:
         await exchange.send(body, JSON)
@@ -78,7 +79,7 @@ def _named(exchange: Exchange, task: Any) -> Served:
 
 
 async def _opened(exchange: Exchange, served: Served) -> ki.Model:
-    return served.tensor_model or (await exchange.run([served.open_tensor_model]))[0]
+    return served.tensor_model or (await exchange.run([Call(served.open_tensor_model)]))[0]
 
 
 def _header_length(given: str | None, most: int) -> int:
@@ -89,7 +90,7 @@ def _header_length(given: str | None, most: int) -> int:
     return int(given)
 
 
-def _read_call(model: ki.Model, body: bytes, header_length: int) -> _Call:
+def _read_request(model: ki.Model, body: bytes, header_length: int) -> _Request:
     fields = Fields(parsed(body[:header_length]))
     identifier, parameters = fields.get("id", STRING), fields.within("parameters")
     binary = parameters.get("binary_data_output", FLAG, False)
@@ -99,7 +100,7 @@ def _read_call(model: ki.Model, body: bytes, header_length: int) -> _Call:
     fields.finish()
     feed = _read_feed(model, inputs, memoryview(body)[header_length:])
     every = dict.fromkeys((info.name for info in model.outputs), binary)
-    return _Call(identifier, feed, _read_outputs(outputs, every) if outputs else every)
+    return _Request(identifier, feed, _read_outputs(outputs, every) if outputs else every)
 
 
 def _finish_parameters(parameters: Fields) -> None:
@@ -147,10 +148,10 @@ def _cost(value: Any, binary: bool) -> int:
     return value.nbytes // 64 if binary and not value.dtype.hasobject else _JSON_COST * value.size
 
 
-def _answer(name: str, call: _Call, results: dict[str, Any]) -> tuple[bytes, int]:
+def _answer(name: str, request: _Request, results: dict[str, Any]) -> tuple[bytes, int]:
     """The body, and the length of its JSON. An empty optional is left out."""
     outputs, parts = [], []
-    for output, binary in call.outputs.items():
+    for output, binary in request.outputs.items():
         if results[output] is None:
             continue
         datatype, array = tensors.as_output(results[output])
@@ -161,6 +162,6 @@ def _answer(name: str, call: _Call, results: dict[str, Any]) -> tuple[bytes, int
         else:
             entry["data"] = array.ravel().tolist()
         outputs.append(entry)
-    identified = {} if call.identifier is None else {"id": call.identifier}
+    identified = {} if request.identifier is None else {"id": request.identifier}
     header = to_json({"model_name": name, "model_version": _VERSION, **identified, "outputs": outputs})
     return b"".join([header, *parts]), len(header)

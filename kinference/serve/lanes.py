@@ -1,4 +1,4 @@
-"""How each kind of work is stepped."""
+"""How texts are stepped."""
 
 from __future__ import annotations
 
@@ -14,21 +14,6 @@ if TYPE_CHECKING:
     from kinference.text.request import Request
 
 _EMBEDDED_TOKENS = 1024  # in a step: enough for the products' full speed, and over soon for those who wait
-
-
-class CallLane(Lane):
-    """Items are functions, and run one by one."""
-
-    def step(self) -> int:
-        if not (taken := self._take()):
-            return 0
-        job, index = taken
-        job.started = job.started or perf_counter()
-        try:
-            self._finish(job, index, job.items[index]())
-        except Exception as error:
-            self._fail(job, error)
-        return 1
 
 
 class EmbeddingLane(Lane):

@@ -118,7 +118,7 @@ class Worker:
         self._wake()
 
     def stop(self, seconds: float) -> bool:
-        """Whether the thread ended in that time. A call of a model cannot be interrupted."""
+        """Whether the thread ended in that time. A step is never cut short from here."""
         self._stopping = True
         self._wake()
         if self._thread.is_alive():

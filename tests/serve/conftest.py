@@ -31,6 +31,26 @@ def sentence_folder(folder, model):
     return folder
 
 
+def loop_model(path):
+    """Adds the numbers up to `trips`. The output `same` needs a loop too, but one without a step."""
+    trips, count, going, x, y, total, same = (
+        helper.make_tensor_value_info(name, TensorProto.BOOL if name == "going" else TensorProto.INT64, [])
+        for name in ("trips", "count", "going", "x", "y", "total", "same")
+    )
+    adding = helper.make_graph(
+        [helper.make_node("Add", ["x", "count"], ["y"])], "a", [count, going, x], [going, y]
+    )
+    idle = helper.make_graph([], "idle", [count, going, x], [going, x])
+    bodies = {"total": adding, "same": idle}
+    loops = [helper.make_node("Loop", ["trips", "", "trips"], [name], body=body) for name, body in bodies.items()]
+    return saved(path, loops, [trips], [total, same])
+
+
+def loop_call(trips, output="total"):
+    given = {"name": "trips", "datatype": "INT64", "shape": [], "data": [trips]}
+    return "/v2/models/loop/infer", {"inputs": [given], "outputs": [{"name": output}]}
+
+
 @pytest.fixture(scope="package")
 def models(tmp_path_factory):
     folder, tensor, node = tmp_path_factory.mktemp("models"), helper.make_tensor_value_info, helper.make_node

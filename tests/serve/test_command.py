@@ -9,8 +9,7 @@ from contextlib import contextmanager
 from unittest.mock import Mock
 
 import pytest
-from onnx import TensorProto, helper
-from serve.conftest import saved
+from serve.conftest import loop_call, loop_model
 from serve.servers import TEXT, Client, answer_on, wait_until
 
 from kinference.cli import main
@@ -95,17 +94,8 @@ def test_sigterm_lets_open_requests_finish():
 
 
 def test_draining_has_an_end_even_if_a_model_has_none(tmp_path):
-    trips, count, going, x, y, z = (
-        helper.make_tensor_value_info(name, TensorProto.BOOL if name == "going" else TensorProto.INT64, [])
-        for name in ("trips", "count", "going", "x", "y", "z")
-    )
-    body = helper.make_graph(
-        [helper.make_node("Add", ["x", "count"], ["y"])], "body", [count, going, x], [going, y]
-    )
-    loop = helper.make_node("Loop", ["trips", "", "trips"], ["z"], body=body)
-    with process(saved(tmp_path / "loop.onnx", [loop], [trips], [z]), "--drain-timeout=0.2") as (child, client):
-        given = {"inputs": [{"name": "trips", "datatype": "INT64", "shape": [], "data": [2**60]}]}
-        connection = client.start("/v2/models/loop/infer", given)
+    with process(loop_model(tmp_path / "loop.onnx"), "--drain-timeout=0.2") as (child, client):
+        connection = client.start(*loop_call(2**60))
         wait_until(lambda: client.metric("kinference_queue_places") == 1)
         child.send_signal(signal.SIGTERM)
         assert "shut down" in answer_on(connection).complaint(503)
