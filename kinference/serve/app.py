@@ -6,6 +6,7 @@ from typing import Any
 
 from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp
 
 from kinference.serve import inference, metrics, translation
 from kinference.serve.catalog import Served
@@ -14,19 +15,28 @@ from kinference.serve.embeddings import embeddings
 from kinference.serve.exchange import Endpoint, Exchange, Service
 from kinference.serve.refusal import Refusal
 
-_METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 # Newer versions would hand paths and queries to OpenTelemetry, and look for it in every request.
 _NO_TELEMETRY: Any = dict.fromkeys(["tracing", "metrics", "logs", "auto_configure"], False)
 
 
+class _App(FastAPI):
+    """Each `Endpoint` answers its own errors, so no request passes through the middleware for them."""
+
+    def build_middleware_stack(self) -> ASGIApp:
+        app: ASGIApp = self.router
+        for kind, arguments, options in self.user_middleware:
+            app = kind(app, *arguments, **options)
+        return app
+
+
 def create_app(service: Service, allowed_origins: tuple[str, ...]) -> FastAPI:
     """Handlers read their own bodies, since FastAPI would read one of any size, for any time."""
-    app = FastAPI(openapi_url=None, redirect_slashes=False, telemetry=_NO_TELEMETRY)
+    app = _App(openapi_url=None, redirect_slashes=False, telemetry=_NO_TELEMETRY)
 
     def route(method: str, paths: list[str], handler: Any, **options: bool) -> None:
         endpoint: Any = Endpoint(service, handler.__name__, handler, **options)
         for path in paths:
-            app.router.add_route(path, endpoint, method.split())
+            app.router.add_route(path, endpoint, method.split() or None)
 
     def of_model(end: str) -> list[str]:
         return [f"/v2/models/{{name:path}}/versions/{{version}}{end}", f"/v2/models/{{name:path}}{end}"]
@@ -45,7 +55,7 @@ def create_app(service: Service, allowed_origins: tuple[str, ...]) -> FastAPI:
     route("GET", ["/v2"], inference.server_metadata)
     route("GET", of_model("/ready"), inference.model_ready)
     route("GET", of_model(""), inference.model_metadata)
-    route(" ".join(_METHODS), ["/{path:path}"], unknown)
+    route("", ["/{path:path}"], unknown)  # with any method
     if allowed_origins:
         app.add_middleware(
             CORSMiddleware,

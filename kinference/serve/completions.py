@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import lru_cache
+from os import urandom
 from time import time
 from typing import Any
-from uuid import uuid4
 
 from pydantic_core import to_json
 
@@ -78,7 +79,7 @@ class _Completion:
         requests = await exchange.tokenize(lambda: self._requests(prompts), count)
         exchange.tokens["prompt"] = sum(len(request.tokens) for request in requests[:: self.choices])
         exchange.tokens["completion"] = 0
-        head = {"id": f"{self.prefix}-{uuid4().hex}", "created": int(time()), "model": self._served.name}
+        head = {"id": f"{self.prefix}-{urandom(16).hex()}", "created": int(time()), "model": self._served.name}
         if self._streams:
             return await self._stream(requests, {**head, "object": self.chunk_kind})
         choices = [
@@ -199,7 +200,7 @@ def _read_settings(
         raise Refusal(f"must be at most {_MOST_STOPS} strings of 1 to {_LONGEST_STOP} characters", "stop")
     seed = fields.get("seed", whole(-_SEEDS // 2, _SEEDS - 1))
     read = {
-        "stop_strings": stops,
+        "stop_strings": None if stops is None else tuple(stops),
         "seed": None if seed is None else seed % _SEEDS,
         "temperature": fields.get("temperature", number(0, 2)),
         "top_p": fields.get("top_p", number(0, 1)),
@@ -219,6 +220,11 @@ def _read_settings(
         given["do_sample"] = False
     elif given.keys() & {"temperature", "top_p", "top_k"} or choices > 1:
         given |= {"do_sample": True, "num_beams": 1}
+    return _resolved(generator, limits.max_beams, **given, max_new_tokens=max_tokens)
+
+
+@lru_cache(maxsize=64)
+def _resolved(generator: Generator, most_beams: int, **given: Any) -> Settings:
     with blaming(None):
-        settings = generator.settings(**given, max_new_tokens=max_tokens, num_return_sequences=1)
-    return replace(settings, num_beams=min(settings.num_beams, limits.max_beams))
+        settings = generator.settings(**given, num_return_sequences=1)
+    return replace(settings, num_beams=min(settings.num_beams, most_beams))

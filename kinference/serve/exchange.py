@@ -6,7 +6,7 @@ import asyncio
 import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from starlette.types import Receive, Scope, Send
 
 from kinference.serve.access import Access
 from kinference.serve.catalog import Catalog, Served, Task
+from kinference.serve.connection import Peer
 from kinference.serve.fields import Fields, parsed
 from kinference.serve.metrics import Metrics
 from kinference.serve.options import TEXTS_A_PLACE, Limits
@@ -107,13 +108,14 @@ class Exchange:
         self._served: Served | None = None
         self._lane: Lane | None = None
         self._job: Job | None = None
-        self._watcher: asyncio.Task[None] | None = None
+        self._peer: Peer = scope["state"]["peer"]
+        self._handler: asyncio.Task[Any] | None = None  # while the client is watched
 
     async def body(self, most: int) -> bytes:
         _check_size(int(self.headers.get("content-length", 0)), most)
         chunks, more = [], True
         try:
-            async with asyncio.timeout(self.limits.client_timeout):
+            async with asyncio.timeout(self.limits.client_timeout) if self._peer.sending else nullcontext():
                 while more:
                     message = await self._receive()
                     if message["type"] == "http.disconnect":
@@ -125,7 +127,8 @@ class Exchange:
                     _check_size(self._bytes, most)
         except TimeoutError:
             raise Refusal(f"did not arrive in {self.limits.client_timeout:g} seconds", "body", 408) from None
-        self._watcher = asyncio.create_task(self._watch(asyncio.current_task()))
+        self._handler = asyncio.current_task()
+        self._peer.watch(self._abandon)
         body, encoding = b"".join(chunks), self.headers.get("content-encoding", "identity").lower()
         if encoding != "identity":
             body = await self.compute(lambda: _inflated(body, encoding, most + 1), most)
@@ -142,11 +145,10 @@ class Exchange:
         if self._bytes > _LIGHT_BYTES and self.service.held_bytes > self.limits.max_held_bytes:
             raise Refusal("the server holds too many large requests; try again", status=503)
 
-    async def _watch(self, handler: asyncio.Task[Any] | None) -> None:
-        await self._receive()
-        assert handler is not None
+    def _abandon(self) -> None:
+        assert self._handler is not None
         self.status = CLIENT_LEFT
-        handler.cancel()
+        self._handler.cancel()
 
     def enter(self, served: Served, task: Task) -> None:
         """Take a place in the model's queue, before any work is spent on the request."""
@@ -179,14 +181,14 @@ class Exchange:
         job = Job(items)
         if items:
             self._submit(job)
-            await _next_piece(job)
+            await job.next_piece()
         return job.results
 
     async def stream(self, items: Sequence[Any]) -> AsyncIterator[tuple[Piece, Any]]:
         """Each piece, with its item's result if it is the last."""
         job = Job(items, streams=True)
         self._submit(job)
-        while piece := await _next_piece(job):
+        while piece := await job.next_piece():
             yield piece, job.results[piece.item] if piece.last else None
 
     def _submit(self, job: Job) -> None:
@@ -204,7 +206,7 @@ class Exchange:
         timing = ", ".join(f"{stage};dur={1000 * spent:.3f}" for stage, spent in self._timed_stages().items())
         described = {"content-type": content_type, "content-length": str(len(body)), **(headers or {})}
         await self._begin(status, {**described, "server-timing": timing} if timing else described)
-        await self._send({"type": "http.response.body", "body": body})
+        await self._end(body)
 
     async def send_event(self, data: bytes, last: bool = False) -> None:
         """The headers go with the first, so an error before that still gets its status."""
@@ -212,12 +214,23 @@ class Exchange:
             self._streaming = True
             headers = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
             await self._begin(200, headers)
-        await self._send({"type": "http.response.body", "body": b"data: %b\n\n" % data, "more_body": not last})
+        event = b"data: %b\n\n" % data
+        if last:
+            await self._end(event)
+        else:
+            await self._send({"type": "http.response.body", "body": event, "more_body": True})
 
     async def _begin(self, status: int, headers: Mapping[str, str]) -> None:
         self.status = status
         encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
         await self._send({"type": "http.response.start", "status": status, "headers": encoded})
+
+    async def _end(self, body: bytes) -> None:
+        await self._send({"type": "http.response.body", "body": body})
+        self._stop_watching()
+        # uvloop writes when the task yields, which should not wait for the metrics or for freeing the request.
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(0)
 
     async def refuse(self, refusal: Refusal) -> None:
         """In the shape that the path's protocol has for errors."""
@@ -239,9 +252,9 @@ class Exchange:
         return {**self._stages, "queue": job.started - job.submitted, "model": job.ended - job.started}
 
     def _stop_watching(self) -> None:
-        if self._watcher:
-            self._watcher.cancel()
-            self._watcher = None
+        if self._handler:
+            self._peer.stop_watching()
+            self._handler = None
 
     def close(self, endpoint: str) -> None:
         self._stop_watching()
@@ -255,13 +268,6 @@ class Exchange:
             if self.status == 200:
                 metrics.count_time(model, endpoint, perf_counter() - self._start, self._timed_stages())
                 metrics.count_tokens(model, self.tokens)
-
-
-async def _next_piece(job: Job) -> Piece | None:
-    event = await job.events.get()
-    if isinstance(event, Exception):
-        raise event
-    return event
 
 
 def _check_size(size: int, most: int) -> None:

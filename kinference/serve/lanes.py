@@ -61,22 +61,25 @@ class GenerationLane(Lane):
         self._batch = generator.batch(batch_size, prefill_tokens, isolating=True)
         self._batch_size = batch_size
         self._joined: dict[Request, tuple[Job, int]] = {}
+        self._quiet = True  # whether all of those have started, and none is streamed
 
     @property
     def busy(self) -> bool:
-        return bool(self._joined) or super().busy
+        return bool(self._joined or self._waiting)
 
     def step(self) -> int:
         joined = self._joined
-        while len(joined) < self._batch_size and (taken := self._take()):
+        while self._waiting and len(joined) < self._batch_size and (taken := self._take()):
             request = taken[0].items[taken[1]]
             self._batch.add(request, reuse=self._may_cut and not self.busy)
-            joined[request] = taken
+            joined[request], self._quiet = taken, False
         for request, (job, _) in joined.items():
             if job.withdrawn:
                 request.cancel()
         start, count = perf_counter(), 0
-        left = set(self._batch.step())
+        left = self._batch.step()
+        if self._quiet and not left:
+            return len(joined)
         for request, (job, index) in list(joined.items()):
             if request in left:
                 del joined[request]
@@ -87,6 +90,7 @@ class GenerationLane(Lane):
                     self._report(request, job, index, request in left)
                 except Exception as error:
                     self._fail(job, error)
+        self._quiet = all(request.started and not job.streams for request, (job, _) in joined.items())
         return count
 
     def _report(self, request: Request, job: Job, index: int, over: bool) -> None:

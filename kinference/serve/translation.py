@@ -77,7 +77,7 @@ async def _authorized_fields(exchange: Exchange) -> Fields:
     is_form = content_type.lower().startswith(("application/x-www-form-urlencoded", "multipart/form-data"))
     if not body:
         fields = Fields({})
-    elif is_form and not body.startswith(b"{"):  # curl calls JSON a form unless it is told otherwise
+    elif is_form and not body.lstrip().startswith(b"{"):  # curl calls JSON a form unless it is told otherwise
         fields = Fields(await exchange.compute(lambda: _form(body, content_type)))
     else:
         fields = Fields(parsed(body))

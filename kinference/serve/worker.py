@@ -28,19 +28,35 @@ Event: TypeAlias = Piece | Exception | None  # None: all results are there
 
 
 class Job:
-    """A request's work: items that run independently, each to a result. `events` belongs to the event loop."""
+    """A request's work: items that run independently, each to a result. Its events belong to the event loop."""
 
     def __init__(self, items: Sequence[Any], streams: bool = False) -> None:
         self.items = items
         self.streams = streams
         self.results: list[Any] = [None] * len(items)
-        self.events: asyncio.Queue[Event] = asyncio.Queue()
         self.taken = 0
         self.unfinished = len(items)
         self.withdrawn = False
         self.submitted = perf_counter()
         self.started: float | None = None
         self.ended: float | None = None
+        self._events: deque[Event] = deque()
+        self._arrival: asyncio.Future[None] | None = None
+
+    def deliver(self, event: Event) -> None:
+        self._events.append(event)
+        if self._arrival and not self._arrival.done():
+            self._arrival.set_result(None)
+
+    async def next_piece(self) -> Piece | None:
+        """None once all results are there. Raises what the job failed with."""
+        if not self._events:
+            self._arrival = asyncio.get_running_loop().create_future()
+            await self._arrival
+        event = self._events.popleft()
+        if isinstance(event, Exception):
+            raise event
+        return event
 
 
 class Lane(ABC):
@@ -105,7 +121,7 @@ class Worker:
 
     def __init__(self, load: Callable[[], Sequence[Lane]], failed: Callable[[BaseException], None]) -> None:
         self._load, self._failed = load, failed
-        self._calls: SimpleQueue[None] = SimpleQueue()  # An entry wakes the thread, sooner than an Event does.
+        self._called: SimpleQueue[Lane | None] = SimpleQueue()  # those that got a job. None only wakes the thread
         self._stopping = False
         self._thread = threading.Thread(target=self._run, name="models", daemon=True)
 
@@ -115,19 +131,15 @@ class Worker:
 
     def submit(self, lane: Lane, job: Job) -> None:
         lane.add(job)
-        self._wake()
+        self._called.put(lane)
 
     def stop(self, seconds: float) -> bool:
         """Whether the thread ended in that time. A step is never cut short from here."""
         self._stopping = True
-        self._wake()
+        self._called.put(None)
         if self._thread.is_alive():
             self._thread.join(seconds)
         return not self._thread.is_alive()
-
-    def _wake(self) -> None:
-        if self._calls.empty():
-            self._calls.put(None)
 
     def _run(self) -> None:
         try:
@@ -138,14 +150,18 @@ class Worker:
     def _serve(self, lanes: Sequence[Lane]) -> None:
         """The lane that has had the least time goes next. An idle one saves up none."""
         clocks, now = dict.fromkeys(lanes, 0.0), 0.0
+        busy: list[Lane] = []
         while not self._stopping:
-            busy = [lane for lane in lanes if lane.busy]
-            if not busy:
-                self._calls.get()
+            if not (busy and self._called.empty()):
+                if (called := self._called.get()) and called not in busy:
+                    busy.append(called)
                 continue
-            lane = min(busy, key=clocks.__getitem__)
-            now = max(now, clocks[lane])
-            clocks[lane] = now + self._step(lane)
+            lane = busy[0] if len(busy) == 1 else min(busy, key=clocks.__getitem__)
+            if lane.busy:
+                now = max(now, clocks[lane])
+                clocks[lane] = now + self._step(lane)
+            else:
+                busy.remove(lane)
 
     def _step(self, lane: Lane) -> float:
         start = perf_counter()
@@ -168,4 +184,4 @@ class Worker:
 
 def _deliver(events: list[tuple[Job, Event]]) -> None:
     for job, event in events:
-        job.events.put_nowait(event)
+        job.deliver(event)
