@@ -35,14 +35,15 @@ async def embeddings(exchange: Exchange) -> None:
         vectors = await exchange.run(sequences)
     exchange.tokens["prompt"] = count = sum(min(len(each), embedder.max_length or len(each)) for each in sequences)
 
-    def answer() -> bytes:
-        data = [
-            {"object": "embedding", "index": i, "embedding": _spelled(x, as_text)} for i, x in enumerate(vectors)
-        ]
-        usage = {"prompt_tokens": count, "total_tokens": count}
-        return to_json({"object": "list", "data": data, "model": served.name, "usage": usage})
-
-    await exchange.send(await exchange.compute(answer, 4 * embedder.dimension * len(vectors)), JSON)
+    entries = (
+        to_json({"object": "embedding", "index": i, "embedding": _spelled(x, as_text)})
+        for i, x in enumerate(vectors)
+    )
+    data = b",".join(await exchange.collect(entries, 4 * embedder.dimension * len(vectors)))
+    head = to_json(
+        {"object": "list", "model": served.name, "usage": {"prompt_tokens": count, "total_tokens": count}}
+    )
+    await exchange.send(b'%b,"data":[%b]}' % (head[:-1], data), JSON)
 
 
 def _tokens(embedder: Embedder, text: str | list[int], field: str, truncate: bool, most: int) -> list[int]:

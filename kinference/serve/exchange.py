@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import zlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
@@ -28,6 +28,7 @@ T = TypeVar("T")
 JSON = "application/json"
 CLIENT_LEFT = 499  # nginx's status for it. It appears only in the metrics
 _LIGHT_BYTES = 16 << 10  # Up to here, a change of threads would cost more than it spares the event loop.
+_STRETCH_SECONDS = 0.01
 _FAREWELL_SECONDS = 1
 _RETRY = {"retry-after": "1"}
 _HEADERS_BY_STATUS = {401: {"www-authenticate": "Bearer"}, 408: {"connection": "close"}, 429: _RETRY, 503: _RETRY}
@@ -169,6 +170,22 @@ class Exchange:
         if (self._bytes if size is None else size) <= _LIGHT_BYTES:
             return function()
         return await asyncio.get_running_loop().run_in_executor(self.service.helper, function)
+
+    async def collect(self, pieces: Iterator[T], size: int) -> list[T]:
+        """Like `compute`, in stretches between which other requests get the thread and the client may leave."""
+        collected: list[T] = []
+
+        def stretch() -> bool:
+            end = perf_counter() + _STRETCH_SECONDS
+            for piece in pieces:
+                collected.append(piece)
+                if perf_counter() > end:
+                    return True
+            return False
+
+        while await self.compute(stretch, size):
+            pass
+        return collected
 
     async def tokenize(self, function: Callable[[], T], texts: int = 1) -> T:
         start = perf_counter()

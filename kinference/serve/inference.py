@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
@@ -64,7 +65,9 @@ async def infer(exchange: Exchange) -> None:
 
     (results,) = await exchange.run([Call(predict, served.loops)])
     size = sum(_cost(results[name], binary) for name, binary in request.outputs.items())
-    body, header_length = await exchange.compute(lambda: _answer(served.name, request, results), size)
+    tail: list[Any] = []
+    header = await exchange.collect(_answer(served.name, request, results, tail), size)
+    body, header_length = await exchange.compute(lambda: b"".join(header + tail), size), sum(map(len, header))
     if any(request.outputs.values()):
         await exchange.send(body, "application/octet-stream", headers={_HEADER_LENGTH: str(header_length)})
     else:
@@ -148,20 +151,22 @@ def _cost(value: Any, binary: bool) -> int:
     return value.nbytes // 64 if binary and not value.dtype.hasobject else _JSON_COST * value.size
 
 
-def _answer(name: str, request: _Request, results: dict[str, Any]) -> tuple[bytes, int]:
-    """The body, and the length of its JSON. An empty optional is left out."""
-    outputs, parts = [], []
+def _answer(name: str, request: _Request, results: dict[str, Any], tail: list[Any]) -> Iterator[bytes]:
+    """The JSON, in pieces. The binary tensors that follow it go into `tail`. An empty optional is left out."""
+    identified = {} if request.identifier is None else {"id": request.identifier}
+    yield to_json({"model_name": name, "model_version": _VERSION, **identified})[:-1] + b',"outputs":['
+    comma = b""
     for output, binary in request.outputs.items():
         if results[output] is None:
             continue
         datatype, array = tensors.as_output(results[output])
-        entry: dict[str, Any] = {"name": output, "datatype": datatype, "shape": array.shape}
+        yield comma + to_json({"name": output, "datatype": datatype, "shape": array.shape})[:-1]
         if binary:
-            parts.append(tensors.to_bytes(array))
-            entry["parameters"] = {"binary_data_size": len(parts[-1])}
+            tail.append(tensors.to_bytes(array))
+            yield b',"parameters":{"binary_data_size":%d}}' % len(tail[-1])
         else:
-            entry["data"] = array.ravel().tolist()
-        outputs.append(entry)
-    identified = {} if request.identifier is None else {"id": request.identifier}
-    header = to_json({"model_name": name, "model_version": _VERSION, **identified, "outputs": outputs})
-    return b"".join([header, *parts]), len(header)
+            yield b',"data":['
+            yield from tensors.to_list(array)
+            yield b"]}"
+        comma = b","
+    yield b"]}"

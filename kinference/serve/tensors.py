@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import math
 import struct
+from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -25,8 +27,10 @@ DATATYPES = {  # with ONNX's numbers for them
 _BY_NAME = {"bfloat16": "BF16"} | {dtype_of(n).name: name for name, n in DATATYPES.items() if name != "BF16"}
 _JSON_TYPES: dict[str, set[type]] = {"b": {bool}, "i": {int}, "u": {int}, "O": {str}}
 _LENGTH = struct.Struct("<I")
+_ELEMENTS_A_PIECE = 8192  # under a millisecond, for which the GIL is held
 
 
+@lru_cache(maxsize=64)  # NumPy works out a type's name anew each time.
 def datatype_of(dtype: np.dtype | None) -> str:
     """Types of a few bits, which the protocol lacks, are widened."""
     if dtype is None:
@@ -65,7 +69,7 @@ def from_bytes(data: memoryview, datatype: str, shape: list[int], field: str) ->
     if len(data) != (wanted := math.prod(shape) * dtype.itemsize):
         raise Refusal(f"is {len(data)}, but {datatype} of shape {shape} takes {wanted} bytes", field)
     flat = np.frombuffer(data, np.uint8) != 0 if dtype.kind == "b" else np.frombuffer(data, dtype)
-    return _shaped(np.require(flat, requirements="A"), shape, field)
+    return _shaped(flat if flat.flags.aligned else flat.copy(), shape, field)
 
 
 def _strings(data: memoryview, field: str) -> list[str]:
@@ -115,6 +119,13 @@ def _plain(item: Any) -> Any:
     if isinstance(item, dict):
         return {_plain(key): _plain(value) for key, value in item.items()}
     return item.tolist() if isinstance(item, np.ndarray | np.generic) else item
+
+
+def to_list(array: np.ndarray) -> Iterator[bytes]:
+    """Its flat JSON, without the brackets, in pieces."""
+    flat = array.ravel()
+    for start in range(0, flat.size, _ELEMENTS_A_PIECE):
+        yield b"," * bool(start) + to_json(flat[start : start + _ELEMENTS_A_PIECE].tolist())[1:-1]
 
 
 def to_bytes(array: np.ndarray) -> bytes | memoryview:

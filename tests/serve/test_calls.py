@@ -1,11 +1,15 @@
 """Long calls for tensors: they take turns, and end when their client leaves."""
 
+import itertools
+import json
 import threading
 
 import pytest
 from onnx import TensorProto, helper
 from serve.conftest import loop_call, loop_model, saved
 from serve.servers import answer_on, serving, wait_until
+
+from kinference.serve import tensors
 
 ENDLESS = 2**60
 LOOKUP = "/v2/models/lookup/infer", {"inputs": [{"name": "ids", "datatype": "INT64", "shape": [1], "data": [1]}]}
@@ -77,3 +81,41 @@ def test_a_call_without_a_loop_ends_after_the_current_operator(tmp_path, padding
         left.set()
         wait_until(lambda: served.lanes["infer"].steps)
         assert (len(ran), len(steps)) == (1, 2)
+
+
+def test_a_client_that_leaves_behind_two_requests_ends_both(looping):
+    path, given = loop_call(ENDLESS)
+    body = json.dumps(given).encode()
+    request = b"POST %b HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%b" % (
+        path.encode(),
+        len(body),
+        body,
+    )
+    with looping.connect() as connection:
+        connection.sendall(2 * request)
+        wait_until(looping_threads)
+    wait_until(lambda: not looping_threads() and not looping.model("loop").places)
+
+
+def test_a_long_json_answer_is_whole_and_ends_with_its_client(looping, monkeypatch):
+    ids = [index % 3 for index in range(10_000)]
+    call = LOOKUP[0], {"inputs": [{"name": "ids", "datatype": "INT64", "shape": [len(ids)], "data": ids}]}
+    assert looping.call(*call).json["outputs"][0]["data"] == [2 * row + end for row in ids for end in (0, 1)]
+
+    begun, ended = threading.Event(), threading.Event()
+
+    def endless(array):
+        try:
+            begun.set()
+            yield from itertools.repeat(b"", 10**8)
+        finally:
+            ended.set()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(tensors, "to_list", endless)
+        connection = looping.start(*call)
+        assert begun.wait(20)
+    with connection:
+        assert looping.call(*call).status == 200 and not ended.is_set()
+    looping.wait_for_places("lookup", 0)
+    wait_until(ended.is_set)

@@ -66,6 +66,18 @@ def test_a_body_that_is_no_json_object_is_refused(server, body):
         assert server.call(path, body).complaint().startswith("body: ")
 
 
+def test_any_method_gets_an_error_in_the_paths_own_shape(server):
+    connection = server.connect()
+    connection.sendall(b"TRACE /v1/models HTTP/1.1\r\nHost: localhost\r\n\r\n")
+    assert answer_on(connection).complaint(404).startswith("path: ")
+
+
+def test_json_that_curl_calls_a_form_may_start_with_space(server):
+    body = b'\n {"q": "a cat", "source": "en", "target": "de"}'
+    answer = server.call("/translate", body, Content_Type="application/x-www-form-urlencoded")
+    assert answer.json == server.call("/translate", TRANSLATE).json
+
+
 def test_a_proxys_name_can_be_allowed(models):
     with serving({"lookup": models["lookup"]}, {"allowed_hosts": ("Proxy.example",)}) as running:
         assert [running.call("/v2", Host=host).status for host in ("proxy.example:443", "other.example")] == [
