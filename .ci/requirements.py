@@ -4,8 +4,8 @@ import sys
 import tomllib
 from pathlib import Path
 
-# pip evaluates markers for the host, so they would not keep NVRTC out of an installation for Arm.
-OMITTED = ("kinference", "onnxruntime", "nvidia-")
+# pip evaluates markers for the host, so they would not keep NVRTC and atheris out of an installation for Arm.
+OMITTED = ("kinference", "onnxruntime", "nvidia-", "atheris")
 
 settings = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())
 groups = {

@@ -8,8 +8,9 @@ import pytest
 
 def pytest_ignore_collect(collection_path: Path) -> bool | None:
     """Other files are not even imported: they may need packages that a machine without a network lacks."""
-    is_test = collection_path.match("test_*.py")
-    return True if is_test and not re.search(r"\b(gpu|cuda)\b", collection_path.read_text("utf-8")) else None
+    files = collection_path.rglob("test_*.py") if collection_path.is_dir() else [collection_path]
+    texts = [file.read_text("utf-8") for file in files if file.match("test_*.py")]
+    return True if texts and not any(re.search(r"\b(gpu|cuda)\b", text) for text in texts) else None
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:

@@ -13,7 +13,7 @@ class Device(Protocol):
     xp: Any
     precision: str
 
-    def upload(self, *constants: Value) -> Any:
+    def upload(self, *constants: Value, by_columns: bool = False) -> Any:
         """A constant on the device, or several side by side along their last axis. Uploaded once a model."""
 
     def portable(self, node: Node) -> Operator: ...

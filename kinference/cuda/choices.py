@@ -39,7 +39,8 @@ def winners(xp: Any, logits: Any, count: int) -> Winners:
 
 
 def set_logits(xp: Any, row: Any, columns: np.ndarray, values: float | np.ndarray) -> None:
-    """Change some columns of a contiguous row, in one transfer."""
+    """Change some columns of a contiguous row, in one transfer. Of a repeated column, the last value counts."""
     changes = np.empty((len(columns), 2), np.int32)
     changes.view(np.float32)[:, 0], changes[:, 1] = values, columns
-    _SET([-(-len(columns) // _WARP)], [_WARP], row, xp.asarray(changes), np.int32(len(columns)))
+    changes = changes[::-1][np.unique(columns[::-1], return_index=True)[1]]  # or threads would race for it
+    _SET([-(-len(changes) // _WARP)], [_WARP], row, xp.asarray(changes), np.int32(len(changes)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import sys
 import threading
 import weakref
@@ -12,12 +13,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kinference.cuda.capturing import workspace_of_capture
 from kinference.cuda.runtime import cupy
 from kinference.errors import UnsupportedError
 
-# From cublas_api.h. No environment variable can lower the precision of a pedantic product.
-_FLOAT32, _COMPUTE_PEDANTIC, _COMPUTE_TF32, _ANY_ALGORITHM, _ALLOC_FAILED = 0, 69, 77, -1, 3
-_WORKSPACE_BYTES = 4 << 20
+# From cublas_api.h.
+_FLOAT32, _ANY_ALGORITHM, _ALLOC_FAILED = 0, -1, 3
+_COMPUTE_FLOAT32, _COMPUTE_PEDANTIC, _COMPUTE_TF32 = 68, 69, 77
+WORKSPACE_BYTES = 32 << 20  # what NVIDIA advises for Hopper
 _ONE, _ZERO = ctypes.c_float(1), ctypes.c_float(0)
 
 _START = [c_void_p, *[c_int] * 5, c_void_p]  # handle, two transpositions, m, n, k, alpha
@@ -88,6 +91,15 @@ def handle() -> int | None:
     return leases[device].handle
 
 
+def new_workspace() -> Any:
+    return cupy().empty(WORKSPACE_BYTES, np.uint8)
+
+
+def _true_float32() -> int:
+    """This variable can turn plain products to TF32. Pedantic ones ignore it, but are slower."""
+    return _COMPUTE_FLOAT32 if os.environ.get("NVIDIA_TF32_OVERRIDE", "0") == "0" else _COMPUTE_PEDANTIC
+
+
 def multiply(
     out: Any, a: Matrices, b: Matrices, count: int, rows: int, columns: int, depth: int, *, tf32: bool
 ) -> None:
@@ -95,11 +107,12 @@ def multiply(
     if max(count, rows, columns, depth, a.pitch, b.pitch) >= 1 << 31:
         raise ValueError("cuBLAS takes no size or stride of 2^31 or more")
     xp, own = cupy(), handle()
-    # Like any intermediate, the workspace comes from the stream's or the capture's pool. One kept with the handle
-    # would be shared by graphs that replay at the same time. Setting the stream resets it, so that comes first.
-    workspace = xp.empty(_WORKSPACE_BYTES, np.uint8)
+    # A workspace that is kept with the handle would be shared by streams. Setting the stream resets it.
+    workspace = workspace_of_capture()
+    if workspace is None:
+        workspace = new_workspace()
     _call("cublasSetStream_v2", own, xp.cuda.get_current_stream().ptr)
-    _call("cublasSetWorkspace_v2", own, workspace.data.ptr, _WORKSPACE_BYTES)
+    _call("cublasSetWorkspace_v2", own, workspace.data.ptr, workspace.size)
 
     def operand(x: Matrices) -> tuple[int, ...]:
         return x.array.data.ptr, _FLOAT32, x.pitch, *([x.step] if count > 1 else [])
@@ -111,5 +124,5 @@ def multiply(
         *(ctypes.addressof(_ONE), *operand(b), *operand(a)),
         *(ctypes.addressof(_ZERO), *operand(Matrices(out, False, columns, rows * columns))),
         *([count] if count > 1 else []),
-        *(_COMPUTE_TF32 if tf32 else _COMPUTE_PEDANTIC, _ANY_ALGORITHM),
+        *(_COMPUTE_TF32 if tf32 else _true_float32(), _ANY_ALGORITHM),
     )

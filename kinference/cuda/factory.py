@@ -46,8 +46,8 @@ class CUDAOperatorFactory(OperatorFactory):
         self._placed: dict[Node, Placed] = {}  # from `prepare` until the node is bound
         self._uploaded_sizes = Memo()
 
-    def upload(self, *constants: Value) -> Any:
-        return self._weights.upload(constants)
+    def upload(self, *constants: Value, by_columns: bool = False) -> Any:
+        return self._weights.upload(constants, by_columns)
 
     def prepare(self, graph: Graph) -> None:
         placed = place_nodes(graph)

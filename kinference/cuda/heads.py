@@ -32,7 +32,6 @@ _ATTEND_ON_TENSOR_CORES = {
     for size in (32, 64, 96, 128)
     for exact in (False, True)
 }
-_WARPS_A_PROCESSOR = 16  # enough to hide the waiting for memory
 
 
 def _strided(x: Array | None) -> tuple[Any, ...]:
@@ -96,9 +95,8 @@ def attend(
     gpu, sheets = capabilities(), batch * heads
     kernel = _ATTEND_ON_TENSOR_CORES.get((-(-max(depth, width) // 32) * 32, exact))
     if kernel and gpu.has_tf32 and max(queries, keys) < 1 << 30 and all(map(has_rows_of_fours, (q, k, v))):
-        sharing, warps = 1, sheets * -(-queries // _BAND)
-        while sharing < _WARPS and (sharing * warps < _WARPS_A_PROCESSOR * gpu.processors or queries <= _BAND):
-            sharing *= 2
+        few = queries <= _BAND or sheets * -(-queries // _BAND) < 2 * gpu.processors
+        sharing = _WARPS if few else 2
         blocks = sheets * -(-queries * sharing // (_BAND * _WARPS))
         kernel((blocks,), (32 * _WARPS,), *arguments, np.int32(sharing))
         return out

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -29,7 +30,8 @@ def _linear(device: Device, node: Node, options: dict[str, Any]) -> Operator | N
         return None
     x, bias, *rest = node.inputs
     weights, others = rest[: options["weights"]], rest[options["weights"] :]
-    weight = device.upload(*filter(None, weights))
+    # Hopper's TF32 instructions read both operands along the depth.
+    weight = device.upload(*filter(None, weights), by_columns=device.precision != "float32")
     vector = None if bias is None else device.upload(bias)
     linear = products.Linear(device.precision, weight, vector, options["epilogue"], len(others))
     return Operator(linear, [x, *others], _product_kernel(device))
@@ -83,6 +85,22 @@ def _gather(device: Device, node: Node, options: dict[str, Any]) -> Operator | N
     return Operator(rows.gather, node.inputs, "row gather")
 
 
+def _concat(device: Device, node: Node, options: dict[str, Any]) -> Operator | None:
+    """A prompt's keys and values are joined to an empty past, which needs no copy."""
+    portable, axis = device.portable(node), options["axis"]
+
+    def run(*parts: Any) -> Any:
+        first, last = parts[0], parts[-1]
+        if len(parts) == 2 and first.dtype == last.dtype and -last.ndim <= axis < last.ndim:
+            nothing = list(last.shape)
+            nothing[axis] = 0
+            if list(first.shape) == nothing:
+                return last
+        return portable.run(*parts)
+
+    return replace(portable, run=run)
+
+
 BINDERS: Binders = {
     (FUSED, "Linear"): _linear,
     (FUSED, "Elementwise"): _elementwise,
@@ -92,4 +110,5 @@ BINDERS: Binders = {
     ("", "MatMul"): _matmul,
     ("", "Softmax"): _softmax,
     ("", "Gather"): _gather,
+    ("", "Concat"): _concat,
 }

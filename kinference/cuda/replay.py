@@ -1,7 +1,8 @@
 """Capturing work as CUDA graphs, and replaying it.
 
 A graph repeats its kernels with the very addresses and scalars that they had. So each graph has its own input
-buffers and its own memory pool, and keeps alive whatever else the work has passed to `hold`.
+buffers and its own memory pool, and keeps alive whatever else the work has passed to `hold`. The graphs of
+one cache share cuBLAS's workspace, so they run one after the other, whatever their streams.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from kinference.cuda import staging
+from kinference.cuda import cublas, staging
 from kinference.cuda.capturing import capturing
 from kinference.cuda.runtime import cupy, on_stream, synchronize
 from kinference.cuda.transfers import to_device
@@ -46,14 +47,13 @@ class _Replay:
         self._held: list[Any] = []
         self._graph: Any = None
         self._results: Any = None
-        self._last_use: Any = None
         self.began = False  # whether the work has run plainly, and its capture has begun
 
     @property
     def nbytes(self) -> int:
         return sum(block.size for block in self._blocks)
 
-    def capture(self, work: Callable[..., Any], inputs: Sequence[Any], stream: Any) -> None:
+    def capture(self, work: Callable[..., Any], inputs: Sequence[Any], stream: Any, workspace: Any) -> None:
         self._held.append(work)  # and with it the weights
         self._fill(inputs)
         synchronize()
@@ -63,23 +63,17 @@ class _Replay:
             finally:
                 stream.synchronize()
             self.began = True
-            with capturing(self._held), cupy().cuda.using_allocator(self._pool.malloc):
+            with capturing(self._held, workspace), cupy().cuda.using_allocator(self._pool.malloc):
                 stream.begin_capture()
                 try:
                     self._results = work(*self._buffers)
                 finally:
                     self._graph = stream.end_capture()
 
-    def run(self, inputs: Sequence[Any], take: Callable[[Any], Result]) -> Result:
-        stream = cupy().cuda.get_current_stream()
-        if self._last_use is not None:
-            stream.wait_event(self._last_use)
-        try:
-            self._fill(inputs)
-            self._graph.launch(stream)
-            return take(self._results)
-        finally:
-            self._last_use = stream.record()
+    def launch(self, inputs: Sequence[Any], stream: Any) -> Any:
+        self._fill(inputs)
+        self._graph.launch(stream)
+        return self._results
 
     def _fill(self, inputs: Sequence[Any]) -> None:
         for buffer, given in zip(self._buffers, inputs):
@@ -100,6 +94,8 @@ class ReplayCache:
         self._replays: dict[Hashable, _Replay] = {}  # the most recently used last
         self._calls: dict[Hashable, float] = {}
         self._stream: Any = None
+        self._workspace: Any = None
+        self._last_use: Any = None
         self._lock = threading.Lock()
         self.failures: dict[Hashable, str] = {}  # why a kind of work is no longer captured
 
@@ -127,15 +123,26 @@ class ReplayCache:
                 replay = self._replays.pop(key, None) or self._capture_if_due(key, kind, work, inputs)
                 if replay is not None:
                     self._replays[key] = replay
-                    return replay.run(inputs, take)
+                    return self._replay(replay, inputs, take)
             finally:
                 self._lock.release()
         return take(work(*[to_device(given, self._threads) for given in inputs]))
 
+    def _replay(self, replay: _Replay, inputs: Sequence[Any], take: Callable[[Any], Result]) -> Result:
+        stream = cupy().cuda.get_current_stream()
+        if self._last_use is not None:
+            stream.wait_event(self._last_use)
+        try:
+            return take(replay.launch(inputs, stream))
+        finally:
+            self._last_use = stream.record()
+
     def clear(self) -> bool:
         """Give back the graphs' memory, and say whether there were any."""
         with self._lock:
-            dropped, self._replays = self._replays, {}
+            if self._last_use is not None:
+                self._last_use.synchronize()  # before the workspace goes to other work
+            dropped, self._replays, self._workspace = self._replays, {}, None
             self._calls.clear()
         return bool(dropped)
 
@@ -152,8 +159,10 @@ class ReplayCache:
             self._stream = cupy().cuda.Stream(non_blocking=True)
         replay = None
         try:
+            if self._workspace is None:
+                self._workspace = cublas.new_workspace()
             replay = _Replay(inputs, self._threads)
-            replay.capture(work, inputs, self._stream)
+            replay.capture(work, inputs, self._stream, self._workspace)
         except Exception as error:  # if the work itself is at fault, running it plainly says so
             if replay is not None and replay.began and not ran_out_of_memory(error):
                 self.failures[kind] = str(error)

@@ -17,8 +17,8 @@ from kinference.cpu.movement import copy_bytes
 from kinference.cuda.runtime import cupy, synchronize
 
 LEAST_BYTES = 1 << 18  # the driver is as quick below this
-PIECE_BYTES = 4 << 20
-_IN_FLIGHT = 3
+PIECE_BYTES = 2 << 20
+_IN_FLIGHT = 8
 
 
 def upload(target: Any, array: np.ndarray, threads: int) -> None:

@@ -22,8 +22,11 @@ class DeviceWeights:
         self._uploaded: dict[Hashable, Any] = {}
         self._matrices: dict[Hashable, Any] = {}  # by a fingerprint that transposing does not change
 
-    def upload(self, constants: Sequence[Value]) -> Any:
-        """The constants side by side along their last axis. A single one may be a transposed view."""
+    def upload(self, constants: Sequence[Value], by_columns: bool = False) -> Any:
+        """The constants side by side along their last axis. `by_columns` asks for contiguous columns.
+
+        The layout is that of the first request, or of a matrix that it is tied to.
+        """
         first = constants[0].constant
         if len(constants) == 1 and type(first) is Weight and first.transposed:
             return self.upload([Value.of(first.transpose())]).T
@@ -31,14 +34,14 @@ class DeviceWeights:
         if key not in self._uploaded:
             try:
                 with cupy().cuda.Device(self._device_number):
-                    self._uploaded[key] = self._first_upload(constants)
+                    self._uploaded[key] = self._first_upload(constants, by_columns)
             except MemoryError as error:
                 raise UnsupportedError(
                     f"cuda:{self._device_number} is out of memory for the model's weights: {error}"
                 ) from error
         return self._uploaded[key]
 
-    def _first_upload(self, constants: Sequence[Value]) -> Any:
+    def _first_upload(self, constants: Sequence[Value], by_columns: bool) -> Any:
         parts = [_read(value) for value in constants]
         whole = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
         array = self._tied(whole)
@@ -46,6 +49,8 @@ class DeviceWeights:
             # `set` copies from where the data lies, whereas `asarray` would leave a pinned copy in CuPy's pool.
             array = cupy().empty(whole.shape, whole.dtype)
             array.set(np.asarray(whole, order="C"))
+            if by_columns:
+                array = cupy().ascontiguousarray(array.T).T
             synchronize()  # any stream may read it
             if whole.ndim == 2:
                 self._matrices[_fingerprint(whole)] = array

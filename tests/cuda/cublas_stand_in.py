@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 from kinference.cuda import cublas
 
 SUCCESS, NOT_INITIALIZED, INVALID_VALUE = 0, 1, 7
-PEDANTIC, TF32 = 69, 77
+FLOAT32, PEDANTIC, TF32 = 68, 69, 77
 
 
 def _matrices(address, count, rows, columns, leading, step):
@@ -61,7 +61,7 @@ class Library:
         if own["device"] != self._state.thread.device:
             return NOT_INITIALIZED
         assert own["stream"] == self._cupy.cuda.get_current_stream().ptr
-        assert compute in (PEDANTIC, TF32) and algorithm == -1
+        assert compute in (FLOAT32, PEDANTIC, TF32) and algorithm == -1
         workspace = own["workspace"]
         self._state.refuse_in_capture("cuBLAS allocating a workspace", workspace is None)
         views = []
@@ -92,4 +92,5 @@ def install(monkeypatch, cupy):
     monkeypatch.setattr(cublas, "library", lambda: library)
     monkeypatch.setattr(cublas, "_held", threading.local())
     monkeypatch.setattr(cublas, "_idle", {})
+    monkeypatch.setattr(cublas, "WORKSPACE_BYTES", 512)  # the pretended device fills what it allocates
     return library

@@ -242,12 +242,29 @@ def test_device_feeds_are_judged_as_on_the_cpu(gpu, declared, x):
 
 @pytest.mark.parametrize("size", [(1 << 15) + 3, (1 << 19) + 5])
 def test_large_feeds_and_results_cross_in_pieces(gpu, rng, monkeypatch, size):
-    monkeypatch.setattr(staging, "PIECE_BYTES", 1 << 20)
+    monkeypatch.setattr(staging, "PIECE_BYTES", 1 << 19)
     text = "g (int64[n, 2] x) => (int64[2, n] y) { d = Add (x, x)\n y = Transpose (d) }"
     model = ki.load(parse(text), "cuda")
     feeds = [rng.integers(0, 1 << 40, (size, 2))[:: -1 if n == 3 else 1] for n in range(4)]
     for x, y in zip(feeds, [model.predict({"x": x})["y"] for x in feeds]):
         assert y.flags.carray and np.array_equal(y, 2 * x.T)
+
+
+@pytest.mark.parametrize("past", [(2, 0), (2, 1), (3, 0)])
+def test_joining_to_an_empty_past(gpu, past):
+    source = parse("g (int64[?, ?] past, int64[2, 2] x) => (int64[?, ?] y) { y = Concat <axis = -1> (past, x) }")
+    feed = {"past": np.ones(past, np.int64), "x": np.array([[1, 2], [3, 4]])}
+    if past[0] == 2:
+        check(source, feed)
+    else:
+        with pytest.raises(ki.KInferenceError):
+            ki.load(source, "cuda").predict(feed)
+
+
+def test_weights_for_tensor_cores_are_read_back_for_a_pickle(gpu, rng):
+    model = ki.load(FIXTURES / "bert", "cuda", "int16")
+    feed = text_feed(model, rng, np.ones((1, 3)))
+    assert_equal(pickle.loads(pickle.dumps(model)).predict(feed), model.predict(feed))
 
 
 def test_each_branch_that_a_feed_chooses_has_its_own_graph(gpu):

@@ -30,7 +30,7 @@ class Device(OperatorFactory):
         self.xp, self.precision, self.arrays = xp, precision, arrays
         self.fell_back = False
 
-    def upload(self, *constants):
+    def upload(self, *constants, by_columns=False):
         return self.xp.asarray(np.concatenate([self.arrays[value] for value in constants], axis=-1))
 
     def portable(self, node):
@@ -113,6 +113,12 @@ def test_programs_broadcast_over_any_layout_with_one_kernel(gpu):
             operands.append(x[::-1] if x.ndim and random.random() < 0.3 else x)
         check(gpu, "Elementwise", *operands, program=MULTIPLY_ADD)
     assert elementwise._kernel.cache_info().misses == compiled
+
+
+@pytest.mark.parametrize("width", [8, 6])
+def test_a_thread_takes_a_run_of_elements_where_rows_allow(gpu, monkeypatch, width):
+    monkeypatch.setattr(elementwise, "RUNS_FROM", 0)
+    check(gpu, "Elementwise", normal(width, 70).T, normal(width)[::-1], normal(2, 70, 1), program=MULTIPLY_ADD)
 
 
 def test_kernels_loop_over_what_their_grid_leaves(gpu, monkeypatch):
@@ -245,8 +251,14 @@ def test_products_ask_for_their_precision_and_copy_no_transposed_operand(stand_i
     stand_in.stand_in.clear()
     for precision in ("float32", "int16", "int8"):
         products.matmul(precision, x, x.swapaxes(1, 2))
-    assert cublas.library().products == [(cublas_stand_in.PEDANTIC, 3), *[(cublas_stand_in.TF32, 3)] * 2]
+    assert cublas.library().products == [(cublas_stand_in.FLOAT32, 3), *[(cublas_stand_in.TF32, 3)] * 2]
     assert stand_in.stand_in.launches == 3
+
+
+def test_the_environment_cannot_lower_float32(stand_in, monkeypatch):
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "1")
+    check(stand_in, "MatMul", normal(2, 3), normal(3, 2))
+    assert cublas.library().products == [(cublas_stand_in.PEDANTIC, 1)]
 
 
 def test_threads_have_their_own_handles_and_pass_them_on(gpu):

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
+from packaging.version import Version
 
 import kinference.ops  # noqa: F401
 from kinference.execution import find_definition
@@ -26,6 +27,13 @@ FAILING = {
     r"attention_4d_causal_fp16_expanded-numpy": "expects float16 roundings inside Softmax, which here rounds once",
     r"averagepool.*count_include_pad_is_1_ceil_mode_is_True": "counts what ceil_mode adds, unlike the frameworks",
 }
+# Whether these pass depends on the libraries at hand.
+UNSETTLED = {r"dft_inverse(_opset19)?-cuda": "expects NumPy's rounding error, where cuFFT gives the exact 0"}
+if Version(onnx.__version__) < Version("1.24"):
+    UNSETTLED[
+        r"(maxunpool_export_with_output_shape|resize_downsample_scales_(linear|cubic)_align_corners"
+        r"|averagepool.*count_include_pad_is_1_ceil_mode_is_True)-"
+    ] = "onnx 1.24 changed the expected values"
 
 
 def _nodes(graph):

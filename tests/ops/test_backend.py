@@ -9,7 +9,7 @@ import pytest
 from onnx import helper
 from onnx.backend.test.loader import DATA_DIR, load_model_tests
 from ops.calls import assert_same, f32, i64
-from ops.onnx_cases import EXCLUDED, FAILING, as_value, node_cases, reason_in
+from ops.onnx_cases import EXCLUDED, FAILING, UNSETTLED, as_value, node_cases, reason_in
 
 import kinference as ki
 from kinference.compat import backend
@@ -25,6 +25,8 @@ def parameters():
             name = f"{case.name}-{device}"
             reason = reason_in(FAILING, name)
             marks = [pytest.mark.xfail(reason=reason, strict=True, raises=AssertionError)] if reason else []
+            if reason := reason_in(UNSETTLED, name):
+                marks = [pytest.mark.xfail(reason=reason, strict=False, raises=AssertionError)]
             yield pytest.param(case, device, id=name, marks=marks)
 
 
@@ -58,6 +60,8 @@ def test_case(request, case, device):
     if device == "cuda":
         request.getfixturevalue("quick_gpu")
     model, data_sets = contents(case)
+    if case.kind.startswith("pytorch") and model.opset_import[0].version < 7:
+        pytest.skip("is older than opset 7")
     prepared = backend.prepare(model, device)
     assert data_sets
     for inputs, outputs in data_sets:
