@@ -23,7 +23,7 @@ def _couple(xp: Namespace, wins: Array) -> Array:
         if not moving.any():
             break
         for i in range(classes):
-            change = moving * ((shares * slopes).sum(0) - slopes[i]) / form[i, i]
+            change = xp.where(moving, ((shares * slopes).sum(0) - slopes[i]) / form[i, i], 0)
             shares[i] += change
             shares, slopes = shares / (1 + change), (slopes + change * form[i]) / (1 + change)
     return shares

@@ -38,7 +38,7 @@ def _cast_labels(graph: Rewriter, node: Node) -> Value | None:
     wanted = node.outputs[0].dtype
     if wanted is None or wanted.kind not in "biuf":
         return None
-    cast = graph.emit("Cast", labels, to=node.attributes["to"])
+    cast = graph.emit("Cast", labels, **node.attributes)
     if graph.producer(first(node), "Gather"):
         return graph.emit("Gather", cast, *best.outputs)
     return graph.emit_all("ArrayFeatureExtractor", [cast, *best.outputs], {}, 1, ML)[0]

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import TensorProto, helper
 from optimize.building import Builder
 from optimize.checking import Checked, checked
 from skl2onnx import to_onnx
@@ -108,6 +108,24 @@ def test_label_of_the_best_class_is_one_gather(labels):
     model, feed = ki.load(g.model(flat)), g.feed()
     assert [step.op for step in model.plan()] == ["ArgMax", "Gather"]
     np.testing.assert_array_equal(*model.predict(feed).values(), labels[feed["v0"].argmax(1)])
+
+
+def test_a_cast_of_labels_keeps_its_attributes():
+    g = Builder()
+    picked = g.constant([1e9, 2.0]).Gather(g.fed([[1.0, 0.0], [0.0, 1.0]]).ArgMax(axis=1, keepdims=0))
+    (labels,) = Checked(g, picked.Cast(to=TensorProto.FLOAT8E5M2, saturate=0).to(np.float32)).results
+    assert labels.tolist() == [np.inf, 2]
+
+
+def test_the_probabilities_of_a_row_with_nan_do_not_depend_on_other_rows():
+    g = MLBuilder()
+    outputs = g.fed([[np.nan, 1.0], [0.5, 2.0]], ("n", 2)).SVMClassifier(
+        classlabels_ints=[1, 2, 3], vectors_per_class=[1, 1, 1], support_vectors=g.weight(6).tolist(),
+        coefficients=g.weight(6).tolist(), rho=[0.1, 0.2, 0.3], prob_a=[-1.0, -2.0, -1.0], prob_b=[0.1, 0.2, 0.0],
+        domain=ML, outputs=2,
+    )  # fmt: skip
+    model = Checked(g, outputs)
+    np.testing.assert_array_equal(model.run({"v0": np.float32([[np.nan, 1]])})[1], model.results[1][:1])
 
 
 @pytest.mark.parametrize("seed", range(20))
