@@ -14,7 +14,7 @@ from kinference.cpu.movement cimport floats, rows_along
 from kinference.cpu.runtime cimport active_kernels, parallel_for
 from kinference.cpu.walks cimport (
     MOST_AXES, MOST_OPERANDS, Patch, Patches, Walk, begin_walk, collapse, cut, join_walk, patch_address, patch_at,
-    sort_axes,
+    sort_axes, swap_with_next,
 )
 
 cnp.import_array()
@@ -63,11 +63,28 @@ cdef struct Job:
     Walk walk  # the inputs, then the output
     Patches patches
     const Code* code
+    Py_ssize_t interleaved  # so many positions take turns, a patch each
+
+
+cdef Py_ssize_t lengthen_planes(Walk* walk) noexcept:
+    """If the last two axes are too few elements to fill a block, let the rows run along the axis before them.
+
+    Returns how many positions then share the same stretch of memory.
+    """
+    cdef int rows = walk.rank - 2, before = walk.rank - 3
+    if before < 0 or walk.shape[rows] * walk.shape[rows + 1] > BLOCK // 4 or walk.shape[before] <= walk.shape[rows]:
+        return 1
+    swap_with_next(walk, before)
+    return walk.shape[before]
 
 
 cdef void run_patch(const void* data, Py_ssize_t index, char* scratch) noexcept nogil:
     cdef const Job* job = <const Job*>data
     cdef const Walk* walk = &job.walk
+    cdef Py_ssize_t within
+    if job.interleaved > 1:
+        within = index % (job.interleaved * job.patches.down)
+        index += within % job.interleaved * job.patches.down + within // job.interleaved - within
     cdef Patch patch = patch_at(walk, &job.patches, index)
     cdef Block origins[MOST_OPERANDS]
     cdef Block blocks[MOST_OPERANDS]
@@ -175,7 +192,7 @@ cdef class BlockProgram:
         join_walk(&job.walk, out, rank)
         sort_axes(&job.walk, self.code.inputs, NULL)
         collapse(&job.walk, 2)
-        job.code = &self.code
-        job.patches = cut(&job.walk, TASK_ELEMENTS, TASK_ELEMENTS)
+        job.code, job.interleaved = &self.code, lengthen_planes(&job.walk)
+        job.patches = cut(&job.walk, TASK_ELEMENTS // job.interleaved, TASK_ELEMENTS)
         parallel_for(run_patch, &job, job.patches.count, self.threads, self.nanoseconds * cnp.PyArray_SIZE(out), 0)
         return out

@@ -47,23 +47,28 @@ cdef inline void move_last(int* order, int rank, int axis) noexcept:
         order[i] = axis if i == rank - 1 else i + (i >= axis)
 
 
+cdef inline void swap_with_next(Walk* walk, int axis) noexcept:
+    cdef int operand
+    cdef Py_ssize_t* strides
+    walk.shape[axis], walk.shape[axis + 1] = walk.shape[axis + 1], walk.shape[axis]
+    for operand in range(walk.operands):
+        strides = walk.strides[operand] + axis
+        strides[0], strides[1] = strides[1], strides[0]
+
+
 cdef inline void sort_axes(Walk* walk, int guide, int* order) noexcept:
     """Put the axes in the order in which one operand has them in memory. Those that it repeats go first.
 
     Unless it is NULL, `order` gets each axis's former place.
     """
-    cdef int i, j, operand
+    cdef int i, j
     cdef Py_ssize_t* strides = walk.strides[guide]
     for i in range(walk.rank):
         if order:
             order[i] = i
         j = i
         while j and strides[j - 1] and (not strides[j] or abs(strides[j - 1]) < abs(strides[j])):
-            walk.shape[j - 1], walk.shape[j] = walk.shape[j], walk.shape[j - 1]
-            for operand in range(walk.operands):
-                walk.strides[operand][j - 1], walk.strides[operand][j] = (
-                    walk.strides[operand][j], walk.strides[operand][j - 1]
-                )
+            swap_with_next(walk, j - 1)
             if order:
                 order[j - 1], order[j] = order[j], order[j - 1]
             j -= 1

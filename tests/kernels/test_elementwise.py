@@ -113,6 +113,15 @@ def test_operands_broadcast_from_any_layout(rng):
         check("Sub", *(any_layout(rng, normal(rng, *each)) for each in shapes))
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(
+    "shapes", [((2000, 1, 12), (2, 12)), ((3, 700, 1, 5), (3, 1, 7, 5)), ((1500, 3, 1), (1, 3, 17))], ids=str
+)
+def test_many_small_planes(rng, shapes, threads):
+    x, y = (before_guard(normal(rng, *shape)) for shape in shapes)
+    assert_same_bits(BlockProgram((("Sub", (0, 1)), ("Mul", (2, 1))), 2, threads)(x, y), (x - y) * y)
+
+
 @np.errstate(all="ignore")
 @pytest.mark.parametrize("shape", [(), (70,), (5, 1)])
 @pytest.mark.parametrize("last", [(), (("Sub", (5, 3)),), (("Sub", (5, 4)),), (("Neg", (5,)),)])
