@@ -54,6 +54,19 @@ else:
     FLAGS += ["-fvisibility=hidden", "-ffunction-sections", "-fdata-sections"]
     LINK_FLAGS = ["-Wl,--gc-sections"]
     OPENMP = LINK_OPENMP = ["-fopenmp"]
+KERNEL_LEVEL = "-O2"  # the kernels unroll their own loops, so -O3 would only multiply their size
+MACROS = [("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")]
+
+# Set by .ci/sanitize to "all", or to the one instruction set that is to be built.
+if SANITIZED := os.environ.get("KINFERENCE_SANITIZE"):
+    FLAGS += ["-O0", "-g1", "-fsanitize=address,undefined", "-DKI_SANITIZED"]
+    FLAGS += ["-fno-sanitize-address-use-after-scope", "-fno-sanitize=pointer-overflow,null,object-size"]  # slow
+    LINK_FLAGS += ["-fsanitize=address,undefined"]
+    KERNEL_LEVEL = "-O1"
+    if SANITIZED != "all":
+        sole = SANITIZED.replace("-", "_")
+        INSTRUCTION_SETS = {sole: INSTRUCTION_SETS[sole]}
+        MACROS += [("KI_SOLE_NAME", f'"{SANITIZED}"'), ("KI_SOLE_TABLE", f"ki_{sole}")]
 
 C_FILES = glob("csrc/**/*.[ch]", recursive=True)
 RUNTIME = "kinference.cpu.runtime"
@@ -96,12 +109,11 @@ class BuildWithKernels(build_ext):
         (built,) = self.compiler.object_filenames(["csrc/kernels.c"], output_dir=folder)
         if os.path.exists(built) and os.path.getmtime(built) > max(map(os.path.getmtime, [*C_FILES, __file__])):
             return built
-        # The kernels unroll their own loops, so -O3 would only multiply their size.
         self.compiler.compile(
             ["csrc/kernels.c"],
             output_dir=folder,
             macros=[("KI_TABLE", f"ki_{name}"), ("KI_SIMD", f'"simd/{header}.h"')],
-            extra_postargs=spelled(*FLAGS, "-O2", *flags),
+            extra_postargs=spelled(*FLAGS, KERNEL_LEVEL, *flags),
         )
         return built
 
@@ -113,8 +125,8 @@ def cython_module(source: str) -> Extension:
         name,
         [source, "csrc/dispatch.c"] if name == RUNTIME else [source],
         include_dirs=["csrc", numpy.get_include()],
-        depends=C_FILES if name == RUNTIME else ["csrc/kernels.h", "csrc/system.c"],
-        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+        depends=C_FILES if name == RUNTIME else ["csrc/kernels.h", "csrc/system.c", "csrc/system.h"],
+        define_macros=MACROS,
         extra_compile_args=spelled(*FLAGS, *openmp),
         extra_link_args=[*LINK_FLAGS, *link_openmp],
     )

@@ -4,6 +4,12 @@
 
 extern const ki_kernels ki_generic, ki_avx2, ki_avx2_vnni, ki_avx512, ki_avx512_vnni, ki_neon, ki_neon_dot;
 
+#ifdef KI_SOLE_TABLE /* a quick sanitized build, for the CPU that builds it */
+int ki_instruction_sets(ki_instruction_set *found) {
+    found[0] = (ki_instruction_set){KI_SOLE_NAME, &KI_SOLE_TABLE};
+    return 1;
+}
+#else
 int ki_instruction_sets(ki_instruction_set *found) {
     int count = 0;
     found[count++] = (ki_instruction_set){"generic", &ki_generic};
@@ -19,3 +25,4 @@ int ki_instruction_sets(ki_instruction_set *found) {
 #endif
     return count;
 }
+#endif

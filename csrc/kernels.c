@@ -5,12 +5,21 @@
 #include <string.h>
 
 #define INLINE static inline __attribute__((always_inline))
-#ifdef __clang__
+#if defined(KI_SANITIZED)
+#define UNROLL /* with a check at each access, the copies take minutes to compile */
+#elif defined(__clang__)
 /* Given a count, Clang makes that many copies before inlining has shown how few are needed. */
 #define UNROLL _Pragma("clang loop unroll(full)")
 #pragma clang diagnostic ignored "-Wpass-failed"
 #else
 #define UNROLL _Pragma("GCC unroll 32")
+#endif
+
+/* AddressSanitizer does not see a masked load or store, so it is shown a read of the last byte. */
+#ifdef KI_SANITIZED
+#define CHECKED(p, count) ((count) > 0 ? (void)((const volatile char *)((p) + (count)))[-1] : (void)0, (p))
+#else
+#define CHECKED(p, count) (p)
 #endif
 
 #include KI_SIMD

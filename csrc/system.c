@@ -27,7 +27,7 @@
 
 #define CACHE_LINE 64
 /* Mapped memory goes back to the system when released; malloc would keep it. */
-#define MAPPED_FROM ((size_t)1 << 18)
+#define MAPPED_FROM (KI_EXACT_BUFFERS ? SIZE_MAX : (size_t)1 << 18)
 
 #if defined(_WIN32)
 /* Large pages need a privilege that users seldom have. */

@@ -4,6 +4,16 @@
 
 #include <stddef.h>
 
+/* Under AddressSanitizer a buffer has no slack and is never reused, so that every overrun is seen. */
+#ifdef KI_SANITIZED
+#include <sanitizer/asan_interface.h>
+#define KI_EXACT_BUFFERS 1
+#define ki_forbid(memory, bytes) __asan_poison_memory_region(memory, bytes)
+#else
+#define KI_EXACT_BUFFERS 0
+#define ki_forbid(memory, bytes) ((void)0)
+#endif
+
 /* Memory aligned to a cache line, and in huge pages if large. NULL on failure. */
 void *ki_allocate(size_t bytes);
 void ki_release(void *memory, size_t bytes);

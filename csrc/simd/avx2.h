@@ -37,11 +37,11 @@ INLINE __m256i first_lanes(int count) {
     return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
 }
 
-INLINE vf vf_load_part(const float *p, int count) { return _mm256_maskload_ps(p, first_lanes(count)); }
+INLINE vf vf_load_part(const float *p, int count) { return _mm256_maskload_ps(CHECKED(p, count), first_lanes(count)); }
 
 INLINE void vf_store_part(float *p, vf x, int count) {
     if (count == LANES) _mm256_storeu_ps(p, x); /* masked stores are slow on AMD */
-    else _mm256_maskstore_ps(p, first_lanes(count), x);
+    else _mm256_maskstore_ps(CHECKED(p, count), first_lanes(count), x);
 }
 
 #define HAS_NARROW_ACCESS

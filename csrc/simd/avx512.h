@@ -25,8 +25,12 @@ INLINE void vf_zip(vf a, vf b, vf out[2]) {
 
 #define HAS_PARTIAL_ACCESS
 INLINE __mmask16 first_lanes(int count) { return (__mmask16)((1u << count) - 1); }
-INLINE vf vf_load_part(const float *p, int count) { return _mm512_maskz_loadu_ps(first_lanes(count), p); }
-INLINE void vf_store_part(float *p, vf x, int count) { _mm512_mask_storeu_ps(p, first_lanes(count), x); }
+INLINE vf vf_load_part(const float *p, int count) {
+    return _mm512_maskz_loadu_ps(first_lanes(count), CHECKED(p, count));
+}
+INLINE void vf_store_part(float *p, vf x, int count) {
+    _mm512_mask_storeu_ps(CHECKED(p, count), first_lanes(count), x);
+}
 
 #define HAS_LDEXP
 INLINE vf vf_ldexp(vf x, vf n) { return _mm512_scalef_ps(x, n); }

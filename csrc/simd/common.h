@@ -24,17 +24,19 @@ INLINE vf vf_load(const void *p) {
 INLINE void vf_store(void *p, vf x) { memcpy(p, &x, sizeof x); }
 
 #ifndef HAS_PARTIAL_ACCESS
+typedef float __attribute__((aligned(1))) unaligned_float; /* copies take words at any address */
+
 /* The first 1 to LANES elements; other lanes load as 0. */
 INLINE vf vf_load_part(const float *p, int count) {
     if (count == LANES) return vf_load(p);
     vf x = vf_set(0);
-    for (int i = 0; i < count; i++) x[i] = p[i];
+    for (int i = 0; i < count; i++) x[i] = ((const unaligned_float *)p)[i];
     return x;
 }
 
 INLINE void vf_store_part(float *p, vf x, int count) {
     if (count == LANES) return vf_store(p, x);
-    for (int i = 0; i < count; i++) p[i] = x[i];
+    for (int i = 0; i < count; i++) ((unaligned_float *)p)[i] = x[i];
 }
 #endif
 

@@ -175,6 +175,8 @@ cdef extern from "kernels.h" nogil:
 
 
 cdef extern from "system.h" nogil:
+    const bint KI_EXACT_BUFFERS
+    void ki_forbid(const void*, size_t)
     void* ki_allocate(size_t)
     void ki_release(void*, size_t)
     size_t ki_l2_bytes()

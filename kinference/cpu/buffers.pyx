@@ -9,7 +9,7 @@ cimport numpy as cnp
 from cpython.ref cimport Py_INCREF
 from libc.string cimport memmove
 
-from kinference.cpu.blocks cimport ki_allocate, ki_release
+from kinference.cpu.blocks cimport KI_EXACT_BUFFERS, ki_allocate, ki_release
 
 cnp.import_array()
 
@@ -80,6 +80,8 @@ cdef Buffer allocate(size_t size):
 
 
 cdef Buffer borrow(size_t size):
+    if KI_EXACT_BUFFERS:
+        return allocate(size)
     # Four sizes an octave let calls of similar shapes share buffers.
     cdef size_t step = 256
     while step < size // 8:

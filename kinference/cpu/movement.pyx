@@ -293,7 +293,8 @@ def gather(Py_ssize_t axis, int threads, data, indices):
     cdef cnp.npy_intp shape[2 * MOST_AXES]
     cdef int after = table.ndim - along - 1
     memcpy(shape, table.shape, along * sizeof(cnp.npy_intp))
-    memcpy(shape + along, chosen.shape, chosen.ndim * sizeof(cnp.npy_intp))
+    if chosen.ndim:  # a scalar's shape is NULL
+        memcpy(shape + along, chosen.shape, chosen.ndim * sizeof(cnp.npy_intp))
     memcpy(shape + along + chosen.ndim, table.shape + along + 1, after * sizeof(cnp.npy_intp))
     cdef cnp.ndarray out = new_array(along + chosen.ndim + after, shape, table.descr)
     if cnp.PyArray_NBYTES(out) == 0:

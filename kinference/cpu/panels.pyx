@@ -144,7 +144,8 @@ cdef class Panels:
         """The matrix's columns as the rows of a table, gathered."""
         cdef cnp.ndarray chosen = checked_indices(indices, self.columns)
         cdef cnp.npy_intp shape[MOST_AXES + 1]
-        memcpy(shape, chosen.shape, chosen.ndim * sizeof(cnp.npy_intp))
+        if chosen.ndim:  # a scalar's shape is NULL
+            memcpy(shape, chosen.shape, chosen.ndim * sizeof(cnp.npy_intp))
         shape[chosen.ndim] = self.layout.depth
         cdef cnp.ndarray out = new_floats(chosen.ndim + 1, shape)
         cdef Reading job = Reading(

@@ -8,7 +8,7 @@ cimport openmp
 from cython.parallel cimport parallel, threadid
 
 from kinference.cpu.blocks cimport (
-    MOST_INSTRUCTION_SETS, InstructionSet, Kernels, ki_instruction_sets, round_up
+    MOST_INSTRUCTION_SETS, InstructionSet, Kernels, ki_forbid, ki_instruction_sets, round_up
 )
 from kinference.cpu.buffers cimport Buffer, borrow
 
@@ -115,6 +115,8 @@ cdef int parallel_for(
         return 0
     cdef Buffer buffer = borrow(team * share) if team > 1 or scratch_bytes else None
     cdef char* memory = NULL if buffer is None else buffer.data
+    if team == 1 and scratch_bytes:
+        ki_forbid(memory + scratch_bytes, share - scratch_bytes)
     if team == 1 and nanoseconds < HOLD_GIL_NANOSECONDS:
         for index in range(count):
             task(job, index, memory)
@@ -125,6 +127,8 @@ cdef int parallel_for(
     else:
         for member in range(team):
             (<Range*>(memory + member * share))[0] = Range(count * member // team, count * (member + 1) // team)
+            ki_forbid(memory + member * share + sizeof(Range), RANGE_BYTES - sizeof(Range))
+            ki_forbid(memory + member * share + RANGE_BYTES + scratch_bytes, share - RANGE_BYTES - scratch_bytes)
         with nogil, parallel(num_threads=team):
             work(task, job, memory, share, team, threadid())
     return 0
