@@ -58,6 +58,8 @@ def _size_limit(name: str, help: str) -> Decorator:
 @_limit("client-timeout", "Seconds for a client to send a request, or to take an answer.", _SECONDS)
 @_limit("drain-timeout", "Seconds to finish the open requests after SIGTERM.", _SECONDS)
 @click.option("--pooling", help="Serve embeddings with this pooling, such as mean or cls.")
+@click.option("--normalize/--no-normalize", default=None, help="Embeddings of length 1. Default: the model's.")
+@click.option("--max-length", type=POSITIVE, help="The most tokens of a text to embed. Default: the model's.")
 @language_options
 @precision_option
 @device_option

@@ -96,7 +96,13 @@ class Served:
                 log.warning("%s gives no embeddings: %s", self.name, error)
 
     def _open_embedder(self, loading: Loading) -> None:
-        self.embedder = Embedder(self._source, loading.pooling, **self._arguments)
+        self.embedder = Embedder(
+            self._source,
+            loading.pooling,
+            normalize=loading.normalize,
+            max_length=loading.max_length,
+            **self._arguments,
+        )
         self.lanes["embed"] = EmbeddingLane(self.embedder)
 
     def _open_generator(self, loading: Loading, limits: Limits) -> None:

@@ -36,6 +36,8 @@ class Loading:
     precision: str = "float32"
     threads: int | None = None
     pooling: str | None = None
+    normalize: bool | None = None
+    max_length: int | None = None
     source: str | None = None
     target: str | None = None
     prefix: str | None = None

@@ -112,6 +112,14 @@ def test_embeddings_are_the_librarys(client, models, encoding):
         assert answer.usage.total_tokens == sum(map(len, tokens))
 
 
+def test_the_options_for_embedding_replace_the_model_s(models):
+    options, text = {"normalize": False, "max_length": 4}, "a b c d e f"
+    with serving({"bert": models["bert"]}, loading=options) as running:
+        (found,) = running.call("/v1/embeddings", {"input": text, "truncate": True}).json["data"]
+    expected = Embedder(models["bert"], **options).embed([text], truncate=True)[0]
+    np.testing.assert_allclose(found["embedding"], expected, atol=1e-6)
+
+
 def test_an_encoder_without_modules_embeds_only_with_a_pooling(models, tmp_path):
     folder = shutil.copytree(models["bert"], tmp_path / "bare", ignore=shutil.ignore_patterns("modules.json"))
     with serving({"bare": folder}) as running:
