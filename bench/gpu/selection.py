@@ -8,9 +8,10 @@ import pytest
 
 def pytest_ignore_collect(collection_path: Path) -> bool | None:
     """Other files are not even imported: they may need packages that a machine without a network lacks."""
-    files = collection_path.rglob("test_*.py") if collection_path.is_dir() else [collection_path]
-    texts = [file.read_text("utf-8") for file in files if file.match("test_*.py")]
-    return True if texts and not any(re.search(r"\b(gpu|cuda)\b", text) for text in texts) else None
+    is_folder_of_tests = (collection_path / "conftest.py").is_file()  # pytest imports that file on entering it
+    files = collection_path.rglob("test_*.py") if is_folder_of_tests else [collection_path]
+    texts = [file.read_bytes() for file in files if file.match("test_*.py")]
+    return True if texts and not any(re.search(rb"\b(gpu|cuda)\b", text) for text in texts) else None
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:

@@ -148,7 +148,7 @@ def test_a_pass_waits_for_the_gpu_only_to_check_indices(quick_gpu, monkeypatch, 
     if counts := getattr(quick_gpu, "stand_in", None):
         counts.clear()
         launched_at_waits = set()
-        monkeypatch.setattr(counts, "synchronize", lambda cause: launched_at_waits.add(counts.launches))
+        monkeypatch.setattr(counts, "synchronize", lambda *about: launched_at_waits.add(counts.launches))
         with PendingChecks().collecting():  # the engine itself defers them only in a pass that it can capture
             model.predict(feed)
         assert counts.launches + counts.graph_launches > 0 and launched_at_waits == {counts.launches}
